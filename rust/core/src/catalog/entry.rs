@@ -1,0 +1,148 @@
+//! One tensor of a catalog, and the pieces that it is stored in.
+
+use once_cell::race::OnceBox;
+use smallvec::{SmallVec, smallvec};
+
+use super::{Encoding, Stored};
+use crate::runtime::interrupt;
+use crate::tensor::{DType, Dims, Region, RegionSet, Storage};
+use crate::{Error, Result};
+
+pub struct Entry {
+    pub name: String,
+    pub dtype: DType,
+    pub shape: Dims,
+    /// Each lies within `shape`. That they are disjoint is checked before the first read.
+    pub pieces: SmallVec<[Piece; 1]>,
+    /// Why the tensor, though listed, cannot be read.
+    pub problem: Option<Box<Error>>,
+    lookup: OnceBox<Result<RegionSet>>,
+}
+
+pub struct Piece {
+    pub region: Region,
+    pub place: Place,
+}
+
+pub enum Place {
+    Known(Stored),
+    /// Finding the bytes means reading the file, so it waits until they are wanted.
+    Deferred(Box<dyn Locator>, OnceBox<Stored>),
+}
+
+pub trait Locator: Send + Sync {
+    fn locate(&self, entry: &Entry) -> Result<Stored>;
+}
+
+impl Piece {
+    pub fn stored(&self, entry: &Entry) -> Result<&Stored> {
+        match &self.place {
+            Place::Known(stored) => Ok(stored),
+            Place::Deferred(locator, found) => found.get_or_try_init(|| locator.locate(entry).map(Box::new)),
+        }
+    }
+}
+
+impl Entry {
+    /// `shape` must have passed `check_shape`.
+    pub fn new(name: String, dtype: DType, shape: Dims) -> Self {
+        Self { name, dtype, shape, pieces: SmallVec::new(), problem: None, lookup: OnceBox::new() }
+    }
+
+    /// A tensor stored in one piece.
+    pub fn whole(name: String, dtype: DType, shape: Dims, stored: Stored) -> Self {
+        let pieces = smallvec![Piece { region: Region::whole(&shape), place: Place::Known(stored) }];
+        Self { pieces, ..Self::new(name, dtype, shape) }
+    }
+
+    /// The first problem is the one that is kept.
+    pub fn spoil(&mut self, problem: Error) {
+        self.problem.get_or_insert_with(|| Box::new(problem));
+    }
+
+    pub fn elements(&self) -> u64 {
+        self.shape.iter().product()
+    }
+
+    /// Its size in memory. For strings, which have none, the size in the file.
+    pub fn bytes(&self) -> u64 {
+        if self.dtype.size() > 0 {
+            return self.elements() * self.dtype.size();
+        }
+        let stored = self.pieces.iter().filter_map(|piece| piece.stored(self).ok());
+        stored.map(|stored| stored.range.end - stored.range.start).fold(0, u64::saturating_add)
+    }
+
+    pub fn require_readable(&self) -> Result<()> {
+        if let Some(problem) = &self.problem {
+            return Err(Error::clone(problem));
+        }
+        let dtype = self.dtype;
+        ensure!(dtype.storage() != Storage::Opaque, Unimplemented, "values of dtype {dtype} cannot be read");
+        Ok(())
+    }
+
+    /// The stored bytes, if they can serve as the array itself.
+    pub fn viewable(&self) -> Option<&Stored> {
+        let [Piece { region, place: Place::Known(stored) }] = &self.pieces[..] else { return None };
+        let is_plain = match stored.encoding {
+            Encoding::Plain => true,
+            Encoding::BigEndian => self.dtype.size() == 1,
+            _ => false,
+        };
+        let is_sound = self.require_readable().is_ok() && region.is_whole(&self.shape) && self.elements() > 0;
+        let is_aligned = stored.range.start.is_multiple_of(self.dtype.component_size());
+        (is_plain && is_sound && is_aligned && stored.source.is_mapped()).then_some(stored)
+    }
+
+    /// The pieces that meet `region`, in stored order. Fails if any two of the tensor's overlap.
+    pub fn pieces_meeting(&self, region: &Region) -> Result<Vec<&Piece>> {
+        if self.pieces.len() <= 1 {
+            return Ok(self.pieces.iter().filter(|piece| piece.region.meets(region)).collect());
+        }
+        let mut numbers = Vec::new();
+        self.lookup()?.find(region, |number, _| {
+            numbers.push(number);
+            None::<()>
+        });
+        numbers.sort_unstable();
+        Ok(numbers.into_iter().filter_map(|number| self.pieces.get(number)).collect())
+    }
+
+    pub fn require_disjoint(&self) -> Result<()> {
+        if self.pieces.len() <= 1 { Ok(()) } else { self.lookup().map(drop) }
+    }
+
+    /// Fails unless the pieces make up the tensor exactly.
+    pub fn require_cover(&self) -> Result<()> {
+        self.require_disjoint()?;
+        let (saved, all) =
+            (self.pieces.iter().map(|piece| piece.region.elements()).sum::<u64>(), self.elements());
+        ensure!(saved == all, DataLoss, "only {saved} of its {all} elements were saved");
+        Ok(())
+    }
+
+    fn lookup(&self) -> Result<&RegionSet> {
+        let verdict = self.lookup.get_or_try_init(|| match self.index_pieces() {
+            Err(error) if !error.is_about_content() => Err(error),
+            verdict => Ok(Box::new(verdict)),
+        })?;
+        verdict.as_ref().map_err(Error::clone)
+    }
+
+    fn index_pieces(&self) -> Result<RegionSet> {
+        let set = RegionSet::new(self.pieces.iter().map(|piece| piece.region.clone()));
+        for (number, Piece { region, .. }) in self.pieces.iter().enumerate() {
+            if number % 256 == 0 {
+                interrupt::check()?;
+            }
+            if let Some(other) = set.find(region, |other, at| (other != number).then_some(at)) {
+                return Err(err!(
+                    DataLoss,
+                    "stored slices {region} and {other} overlap (shards of two saves?)"
+                ));
+            }
+        }
+        Ok(set)
+    }
+}

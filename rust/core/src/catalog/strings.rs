@@ -1,0 +1,116 @@
+//! Carries out plans for strings, and verifies the other tensors whose elements vary in size.
+
+use std::ops::Range;
+
+use super::{Encoding, Plan, Stored};
+use crate::Result;
+use crate::encoding::{crc, varint, wire};
+use crate::io::{Bytes, zeroed};
+use crate::runtime::interrupt;
+use crate::tensor::values::STRING_FIELD;
+
+/// The elements of a string tensor, left where they are stored.
+pub struct Strings {
+    pieces: Vec<Bytes>,
+    /// A piece's number, and the start and end of the element in it.
+    elements: Vec<[usize; 3]>,
+}
+
+impl Strings {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        let find = |&[piece, start, end]: &[usize; 3]| self.pieces.get(piece)?.get(start..end);
+        self.elements.iter().map(move |element| find(element).unwrap_or_default())
+    }
+}
+
+impl Plan<'_> {
+    pub fn strings(&self, verify: bool) -> Result<Strings> {
+        let mut strings = Strings { pieces: Vec::new(), elements: zeroed(self.elements() as usize)? };
+        for (number, part) in self.parts.iter().enumerate() {
+            interrupt::check()?;
+            let (bytes, spans) =
+                part.stored.blame(&self.entry.name, split(part.stored, part.elements, verify))?;
+            part.overlap.for_each_run(&(0..part.elements), |from, to, len| {
+                let slots = strings.elements.iter_mut().skip(to as usize).take(len as usize);
+                for (slot, index) in slots.zip(from as usize..) {
+                    let span = spans.get(index).or(spans.last()).unwrap_or(&(0..0));
+                    *slot = [number, span.start, span.end];
+                }
+            });
+            strings.pieces.push(bytes);
+        }
+        Ok(strings)
+    }
+}
+
+/// A piece's bytes, and where each of its stored elements lies in them.
+pub(super) fn split(stored: &Stored, elements: u64, verify: bool) -> Result<(Bytes, Vec<Range<usize>>)> {
+    let bytes = stored.bytes(verify)?;
+    let spans = match stored.encoding {
+        Encoding::BundleStrings { masked_crc, big_endian } => {
+            // The gap is a checksum of the lengths. The entry's checksum covers the lengths at fixed
+            // width in place of the varints, then all that follows them.
+            let (spans, rest) = split_after_lengths(&bytes, elements, 4)?;
+            if verify {
+                let mut lengths = Vec::with_capacity(4 * spans.len());
+                spans.iter().for_each(|span| put_checked_length(&mut lengths, span.len() as u64, big_endian));
+                crc::expect(masked_crc, crc::extend(crc::of(&lengths), rest))?;
+            }
+            spans
+        }
+        Encoding::ContentStrings => split_after_lengths(&bytes, elements, 0)?.0,
+        Encoding::Message { padded } => {
+            let values = wire::repeated(&bytes, STRING_FIELD).map(|value| Ok(wire::range_in(&bytes, value?)));
+            let spans = values.collect::<Result<Vec<_>>>()?;
+            let found = spans.len() as u64;
+            ensure!(padded || found == elements, DataLoss, "expected {elements} strings, found {found}");
+            spans
+        }
+        _ => return Err(err!(DataLoss, "the stored bytes are not strings")),
+    };
+    Ok((bytes, spans))
+}
+
+/// Appends a length as V2 checksums it: in 32 bits if it fits.
+pub fn put_checked_length(out: &mut Vec<u8>, len: u64, big_endian: bool) {
+    match (u32::try_from(len), big_endian) {
+        (Ok(short), false) => out.extend(short.to_le_bytes()),
+        (Ok(short), true) => out.extend(short.to_be_bytes()),
+        (Err(_), false) => out.extend(len.to_le_bytes()),
+        (Err(_), true) => out.extend(len.to_be_bytes()),
+    }
+}
+
+/// Splits a varint length for each element, then `gap` bytes, then the elements. Also gives what
+/// follows the lengths.
+fn split_after_lengths(bytes: &[u8], elements: u64, gap: usize) -> Result<(Vec<Range<usize>>, &[u8])> {
+    let malformed =
+        || err!(DataLoss, "the lengths of {elements} strings do not add up to {} bytes", bytes.len());
+    let (mut rest, mut spans, mut total) = (bytes, Vec::new(), 0usize);
+    spans.try_reserve_exact(bytes.len().min(elements as usize))?;
+    for _ in 0..elements {
+        let end =
+            varint::take(&mut rest).and_then(|len| total.checked_add(len as usize)).ok_or_else(malformed)?;
+        spans.push(total..end);
+        total = end;
+    }
+    if rest.len().checked_sub(gap) != Some(total) {
+        return Err(malformed());
+    }
+    let base = bytes.len() - total;
+    spans.iter_mut().for_each(|span| *span = base + span.start..base + span.end);
+    Ok((spans, rest))
+}
+
+/// Each element is a varint length, a message and four bytes. The checksum widens the length to 64 bits.
+pub(super) fn verify_variants(stored: &Stored, elements: u64, masked_crc: u32) -> Result<()> {
+    let bytes = stored.bytes(false)?;
+    let (mut rest, mut so_far) = (&*bytes, 0);
+    for _ in 0..elements {
+        let element = varint::take(&mut rest)
+            .and_then(|len| Some((len, rest.split_off(..len.checked_add(4)? as usize)?)));
+        let (len, element) = element.ok_or_else(|| err!(DataLoss, "a variant runs past the tensor's end"))?;
+        so_far = crc::extend(crc::extend(so_far, &len.to_le_bytes()), element);
+    }
+    crc::expect(masked_crc, so_far)
+}

@@ -1,0 +1,76 @@
+//! CRC32C, and the masked form in which TensorFlow stores it.
+//!
+//! crc-fast picks its instructions at run time. It measured faster than the crc32c crate on 8 bytes
+//! (1.4x) and on 1 MiB (2.6x).
+
+use crc_fast::{CrcAlgorithm::Crc32Iscsi, Digest};
+
+use crate::Result;
+
+#[inline]
+pub fn of(bytes: &[u8]) -> u32 {
+    crc_fast::crc32_iscsi(bytes)
+}
+
+/// The CRC of what `crc` covers followed by `bytes`.
+#[inline]
+pub fn extend(crc: u32, bytes: &[u8]) -> u32 {
+    if crc == 0 {
+        return of(bytes);
+    }
+    let mut digest = Digest::new_with_init_state(Crc32Iscsi, u64::from(!crc));
+    digest.update(bytes);
+    digest.finalize() as u32
+}
+
+/// The CRC of two runs of bytes joined, from the CRC of each.
+pub fn combine(first: u32, second: u32, second_len: u64) -> u32 {
+    if first == 0 {
+        return second;
+    }
+    crc_fast::checksum_combine(Crc32Iscsi, first.into(), second.into(), second_len) as u32
+}
+
+#[inline]
+pub fn mask(crc: u32) -> u32 {
+    crc.rotate_right(15).wrapping_add(0xA282_EAD8)
+}
+
+/// Every checksum comparison goes through here, so that a fuzzer can get past them all.
+#[inline]
+pub fn matches(masked: u32, crc: u32) -> bool {
+    cfg!(fuzzing) || masked == mask(crc)
+}
+
+#[inline]
+pub fn expect(masked: u32, crc: u32) -> Result<()> {
+    let found = mask(crc);
+    ensure!(
+        matches(masked, crc),
+        DataLoss,
+        "checksum mismatch: expected {masked:#010x}, found {found:#010x}"
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn published_vectors() {
+        assert_eq!((of(b"123456789"), mask(of(b"123456789"))), (0xE306_9283, 0xC78A_B0E5));
+        assert_eq!(mask(of(b"")), 0xA282_EAD8);
+    }
+
+    #[test]
+    fn any_split_gives_the_same_crc() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let bytes: Vec<u8> = (0..5000).map(|_| random.u8(..)).collect();
+        for at in [0, 1, 7, 255, 256, 4999, 5000] {
+            let (head, tail) = bytes.split_at(at);
+            assert_eq!(extend(of(head), tail), of(&bytes));
+            assert_eq!(combine(of(head), of(tail), tail.len() as u64), of(&bytes));
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! What a writer is given: a tensor, or a slice of one.
+
+use std::ops::Range;
+
+use crate::Result;
+use crate::io::{Output, ReadAt, Visitor};
+use crate::runtime::parallel::chunks;
+use crate::tensor::{DType, Dims, Region};
+
+/// Bytes written by one thread at a time: checksummed, then written while still in its cache.
+pub(super) const PART_BYTES: u64 = 1 << 20;
+
+/// Row-major little-endian elements, which need not all be in memory at once.
+pub trait Payload: Send + Sync {
+    /// Shows `visit` the bytes of `range`, which holds whole elements, in one call.
+    fn with_bytes(&self, range: Range<u64>, visit: Visitor) -> Result<()>;
+}
+
+impl<T: AsRef<[u8]> + Send + Sync> Payload for T {
+    fn with_bytes(&self, range: Range<u64>, visit: Visitor) -> Result<()> {
+        visit(&self.as_ref().read(range)?)
+    }
+}
+
+pub struct Item<'a> {
+    pub name: String,
+    pub dtype: DType,
+    /// Of the whole tensor.
+    pub shape: Dims,
+    pub region: Region,
+    /// For strings: where each starts in the payload, and last where they end.
+    pub offsets: Vec<u64>,
+    pub payload: Box<dyn Payload + 'a>,
+}
+
+impl<'a> Item<'a> {
+    /// A whole tensor of numbers.
+    pub fn whole(name: &str, dtype: DType, shape: &[u64], payload: impl Payload + 'a) -> Self {
+        let (name, region, payload) = (name.to_owned(), Region::whole(shape), Box::new(payload));
+        Self { name, dtype, shape: shape.into(), region, offsets: Vec::new(), payload }
+    }
+
+    /// Where this element starts in the payload.
+    pub fn offset(&self, element: u64) -> u64 {
+        self.offsets.get(element as usize).copied().unwrap_or(element * self.dtype.size())
+    }
+
+    pub fn size(&self) -> u64 {
+        self.offset(self.region.elements())
+    }
+
+    /// The lengths of these strings.
+    pub fn lengths(&self, elements: Range<u64>) -> impl Iterator<Item = u64> {
+        elements.map(|element| self.offset(element + 1) - self.offset(element))
+    }
+
+    /// Writes the payload as it is, and returns its CRC.
+    pub fn write(&self, output: &mut Output) -> Result<u32> {
+        let parts = chunks(0..self.size(), PART_BYTES).map(|range| (range.clone(), range.end - range.start));
+        output.write_parts(parts.collect(), |range, _, visit| self.payload.with_bytes(range, visit))
+    }
+}

@@ -1,0 +1,18 @@
+//! Memmapped packages: regions from offset 0, a `PackageDirectory`, and the directory's offset in
+//! the last eight bytes. `proto/package.proto` describes the directory and our annotation of it.
+
+mod names;
+mod pack;
+mod read;
+mod write;
+
+pub use pack::pack_graph;
+pub use read::{Directory, read};
+pub(super) use write::PackageWriter;
+
+pub const PREFIX: &str = "memmapped_package://";
+/// By convention, the element that holds the GraphDef.
+const GRAPH: &str = ".";
+
+const ANNOTATION_VERSION: u32 = 1;
+const MAGIC: [u8; 8] = *b"tnsrpack";

@@ -1,0 +1,128 @@
+//! Writes a package's regions as they arrive, and its directory last.
+
+use prost::Message;
+
+use super::names::{self, Names};
+use super::{ANNOTATION_VERSION, GRAPH, MAGIC, PREFIX};
+use crate::Result;
+use crate::encoding::crc;
+use crate::formats::Item;
+use crate::io::Output;
+use crate::io::publish::Staged;
+use crate::proto::{Annotation, PackageDirectory, PackageElement};
+use crate::tensor::{DType, shape_to_proto};
+
+/// What TensorFlow requires of a region that an `ImmutableConst` uses.
+const ALIGNMENT: u64 = 64;
+
+pub struct PackageWriter {
+    output: Output,
+    tf_exact: bool,
+    /// An annotated one has no name of its own until that is settled.
+    elements: Vec<PackageElement>,
+    names: Names,
+}
+
+impl PackageWriter {
+    pub fn new(output: Output, tf_exact: bool) -> Self {
+        let mut names = Names::default();
+        names.reserve(GRAPH);
+        Self { output, tf_exact, elements: Vec::new(), names }
+    }
+
+    pub fn check(item: &Item, tf_exact: bool) -> Result<()> {
+        ensure!(item.dtype != DType::STRING, InvalidArgument, "a package cannot hold dtype string");
+        if tf_exact {
+            ensure!(
+                names::is_valid(&item.name),
+                InvalidArgument,
+                "tf_exact=True allows names of [A-Za-z0-9_.] only"
+            );
+            ensure!(item.size() > 0, InvalidArgument, "tf_exact=True allows no empty element");
+        }
+        Ok(())
+    }
+
+    pub fn reserve(&mut self, bytes: u64) {
+        self.output.reserve(bytes);
+    }
+
+    pub fn add_tensor(&mut self, item: &Item) -> Result<()> {
+        self.output.pad_to(ALIGNMENT);
+        self.add(item, true)
+    }
+
+    /// Adds a tensor and settles its element's name at once, as TensorFlow's converter would.
+    pub(super) fn add_constant(&mut self, item: &Item) -> Result<String> {
+        self.add_tensor(item)?;
+        let name = self.names.derive(&item.name);
+        self.elements.last_mut().into_iter().for_each(|element| element.name = format!("{PREFIX}{name}"));
+        Ok(name)
+    }
+
+    pub fn add_bytes(&mut self, item: &Item) -> Result<()> {
+        if item.name == GRAPH && self.output.position() == 0 && !self.tf_exact {
+            // Or the package, cut between two nodes, would open as a smaller frozen graph.
+            self.output.write(&[0])?;
+        }
+        self.add(item, false)
+    }
+
+    fn add(&mut self, item: &Item, is_tensor: bool) -> Result<()> {
+        let (offset, length) = (self.output.position(), item.size());
+        let masked_crc = crc::mask(item.write(&mut self.output)?);
+        if length == 0 {
+            // TensorFlow needs offsets that strictly ascend.
+            self.output.write(&[0])?;
+        }
+        let (dtype, shape) =
+            if is_tensor { (item.dtype.number(), Some(shape_to_proto(&item.shape))) } else { (0, None) };
+        let keeps_name = self.tf_exact || item.name == GRAPH && !is_tensor;
+        let name = if keeps_name { format!("{PREFIX}{}", item.name) } else { String::new() };
+        let annotation = Annotation { name: item.name.clone(), dtype, shape, masked_crc };
+        self.elements.push(PackageElement {
+            offset,
+            name,
+            length,
+            annotation: (!self.tf_exact).then_some(annotation),
+        });
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<Staged> {
+        let is_readable = !self.tf_exact || !self.elements.is_empty();
+        ensure!(
+            is_readable,
+            InvalidArgument,
+            "tf_exact=True allows no empty package: TensorFlow cannot read one"
+        );
+        self.settle_names();
+        let trailer = self.output.position().to_le_bytes();
+        let mut directory = PackageDirectory { elements: self.elements, ..Default::default() };
+        if !self.tf_exact {
+            directory.annotation_version = ANNOTATION_VERSION;
+            (directory.magic, directory.masked_crc) = (Some(u64::from_le_bytes(MAGIC)), Some(0));
+        }
+        let mut bytes = directory.encode_to_vec();
+        if let Some((covered, masked)) = bytes.split_last_chunk_mut().filter(|_| !self.tf_exact) {
+            *masked = crc::mask(crc::extend(crc::of(covered), &trailer)).to_le_bytes();
+        }
+        bytes.extend(trailer);
+        self.output.write(&bytes)?;
+        self.output.finish()
+    }
+
+    /// Valid names go first, so that `a_b` keeps its own even if `a/b` came before it.
+    fn settle_names(&mut self) {
+        for may_change in [false, true] {
+            for element in self.elements.iter_mut().filter(|element| element.name.is_empty()) {
+                let Some(Annotation { name, .. }) = &element.annotation else { continue };
+                if may_change {
+                    element.name = format!("{PREFIX}{}", self.names.derive(name));
+                } else if self.names.reserve(name) {
+                    element.name = format!("{PREFIX}{name}");
+                }
+            }
+        }
+    }
+}

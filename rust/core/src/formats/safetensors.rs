@@ -1,0 +1,122 @@
+//! Safetensors: the length of a JSON header in eight bytes, the header, then the tensors end to end.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorInfo};
+
+use super::Item;
+use crate::catalog::{Catalog, Entry, Stored, name_from_bytes};
+use crate::io::publish::Staged;
+use crate::io::{Output, ReadAt, Source};
+use crate::tensor::{DType, Dims, check_shape};
+use crate::{Context, Result};
+
+/// The limit of the format's own reader.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+
+const DTYPES: [(Dtype, &str); 18] = [
+    (Dtype::BOOL, "bool"),
+    (Dtype::U8, "uint8"),
+    (Dtype::I8, "int8"),
+    (Dtype::U16, "uint16"),
+    (Dtype::I16, "int16"),
+    (Dtype::U32, "uint32"),
+    (Dtype::I32, "int32"),
+    (Dtype::U64, "uint64"),
+    (Dtype::I64, "int64"),
+    (Dtype::F16, "float16"),
+    (Dtype::BF16, "bfloat16"),
+    (Dtype::F32, "float32"),
+    (Dtype::F64, "float64"),
+    (Dtype::C64, "complex64"),
+    (Dtype::F8_E5M2, "float8_e5m2"),
+    (Dtype::F8_E4M3, "float8_e4m3fn"),
+    (Dtype::F8_E4M3FNUZ, "float8_e4m3fnuz"),
+    (Dtype::F8_E5M2FNUZ, "float8_e5m2fnuz"),
+];
+
+pub fn starts_like_safetensors(head: &[u8]) -> bool {
+    head.split_first_chunk().is_some_and(|(len, header)| {
+        (2..=MAX_HEADER_BYTES).contains(&u64::from_le_bytes(*len)) && header.starts_with(b"{")
+    })
+}
+
+pub fn read(source: &Arc<Source>) -> Result<Catalog> {
+    ensure!(starts_like_safetensors(&source.head(9)?), Format, "not a safetensors file");
+    let handle = source.handle()?;
+    let start = 8 + u64::from_le_bytes(handle.read_array(0)?);
+    source.require(&(8..start))?;
+    let header: Metadata = serde_json::from_slice(&handle.read(8..start)?)
+        .map_err(|error| err!(DataLoss, "damaged header: {error}"))?;
+    let (end, size) = (start.saturating_add(header.data_len() as u64), handle.size());
+    // In a file that is too short, the tensors before the cut still read.
+    ensure!(size <= end, DataLoss, "the header accounts for {end} bytes, but the file has {size}");
+
+    let entry = |(name, info): (String, &TensorInfo)| {
+        let known = DTYPES.iter().find(|(theirs, _)| *theirs == info.dtype);
+        let dtype = known.map_or(Ok(DType::UNKNOWN), |(_, ours)| DType::from_name(ours))?;
+        let shape: Dims = info.shape.iter().map(|&dim| dim as u64).collect();
+        check_shape(&shape, dtype).in_tensor(&name)?;
+        let [first, last] =
+            [info.data_offsets.0, info.data_offsets.1].map(|at| start.saturating_add(at as u64));
+        Ok(Entry::whole(
+            name_from_bytes(name.as_bytes())?,
+            dtype,
+            shape,
+            Stored::plain(source, first..last, None),
+        ))
+    };
+    let mut catalog = Catalog::new(header.tensors().into_iter().map(entry).collect::<Result<_>>()?)?;
+    catalog.metadata = header.metadata().clone().map(BTreeMap::from_iter);
+    Ok(catalog)
+}
+
+fn their_dtype(dtype: DType) -> Result<Dtype> {
+    let known = DTYPES.iter().find(|(_, ours)| *ours == dtype.name());
+    known
+        .map(|(theirs, _)| *theirs)
+        .ok_or_else(|| err!(InvalidArgument, "safetensors cannot hold dtype {dtype}"))
+}
+
+pub(super) fn check(item: &Item) -> Result<()> {
+    ensure!(item.name != "__metadata__", InvalidArgument, "safetensors reserves this name");
+    their_dtype(item.dtype).map(drop)
+}
+
+pub(super) fn write(
+    mut output: Output,
+    items: &[Item],
+    metadata: Option<BTreeMap<String, String>>,
+) -> Result<Staged> {
+    // The format allows no gaps. With the widest elements first, every tensor is aligned all the same.
+    let mut ordered: Vec<_> = items.iter().collect();
+    ordered.sort_by_key(|item| (Reverse(item.dtype.size()), &item.name));
+    let (mut infos, mut end) = (Vec::new(), 0);
+    for item in &ordered {
+        let (shape, start) = (item.shape.iter().map(|&dim| dim as usize).collect(), end);
+        end += item.size() as usize;
+        infos.push((
+            item.name.clone(),
+            TensorInfo { dtype: their_dtype(item.dtype)?, shape, data_offsets: (start, end) },
+        ));
+    }
+    let invalid = |error: &dyn std::fmt::Display| err!(InvalidArgument, "cannot make the header: {error}");
+    let header =
+        Metadata::new(metadata.map(|pairs| pairs.into_iter().collect()), infos).map_err(|e| invalid(&e))?;
+    let mut header = serde_json::to_vec(&header).map_err(|error| invalid(&error))?;
+    header.resize((header.len() + 8).next_multiple_of(64) - 8, b' ');
+    ensure!(
+        header.len() as u64 <= MAX_HEADER_BYTES,
+        InvalidArgument,
+        "the header is over the limit of 100 MB"
+    );
+
+    output.write(&(header.len() as u64).to_le_bytes())?;
+    output.write(&header)?;
+    output.reserve(end as u64);
+    ordered.iter().try_for_each(|item| item.write(&mut output).map(drop))?;
+    output.finish()
+}

@@ -1,0 +1,61 @@
+//! Puts a bundle in place, so that its prefix opens as the old content or the new at every moment.
+//!
+//! Old and new data files share their names when the shard counts agree, and then no order of
+//! renames will do. But the count is part of those names. So the new data is first linked as shards
+//! of n + 1, the last one empty, and an index that says n + 1 commits it. That frees the names of n
+//! shards for the final bundle. TensorFlow restores every state on the way.
+
+use std::path::Path;
+
+use super::index::read_header;
+use super::write::Bundle;
+use super::{DATA_SUFFIX, data_path, index_path};
+use crate::Result;
+use crate::formats::shards;
+use crate::io::paths::with_suffix;
+use crate::io::publish::{Folder, Staged};
+use crate::io::{Output, Source};
+use crate::table::Table;
+
+/// `index` is the bundle's own, for as many shards as it has.
+pub fn publish(folder: &Folder, mut bundle: Bundle, index: Staged) -> Result<()> {
+    let (count, durable) = (bundle.data.len() as u32, folder.is_durable());
+    if live_count(&bundle.prefix) == Some(count) {
+        let mut links = bundle.data.iter().map(|data| data.duplicate(durable)).collect::<Result<Vec<_>>>()?;
+        links.push(Output::create(&data_path(&bundle.prefix, count, count + 1), durable)?.finish()?);
+        commit(folder, &bundle.prefix, links, bundle.stage_index(count + 1, durable)?)?;
+    }
+    commit(folder, &bundle.prefix, std::mem::take(&mut bundle.data), index)?;
+    remove_data(folder, &bundle.prefix, Some(count))
+}
+
+/// Removes the bundle at `prefix`, if there is one.
+pub fn remove(folder: &Folder, prefix: &Path) -> Result<()> {
+    if live_count(prefix).is_none() {
+        return Ok(());
+    }
+    folder.remove(&index_path(prefix))?;
+    folder.sync()?;
+    remove_data(folder, prefix, None)
+}
+
+fn commit(folder: &Folder, prefix: &Path, data: Vec<Staged>, index: Staged) -> Result<()> {
+    let count = data.len() as u32;
+    data.into_iter().zip(0..).try_for_each(|(file, shard)| file.publish(&data_path(prefix, shard, count)))?;
+    folder.sync()?;
+    folder.publish(index, &index_path(prefix))
+}
+
+/// The shard count in the index that is there now.
+fn live_count(prefix: &Path) -> Option<u32> {
+    let table = Table::open(Source::file(&index_path(prefix), false).ok()?).ok()?;
+    Some(read_header(&table).ok()?.shard_count as u32)
+}
+
+fn remove_data(folder: &Folder, prefix: &Path, kept_count: Option<u32>) -> Result<()> {
+    let files = shards::list(&with_suffix(prefix, DATA_SUFFIX))?;
+    files
+        .iter()
+        .filter(|file| Some(file.count) != kept_count)
+        .try_for_each(|file| folder.remove(&file.path()))
+}

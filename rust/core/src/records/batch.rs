@@ -1,0 +1,88 @@
+//! Several records, as columns that NumPy can take over without a copy.
+
+use crate::io::Bytes;
+
+pub struct Batch {
+    pub len: usize,
+    pub columns: Vec<Column>,
+}
+
+pub struct Column {
+    pub values: Values,
+    /// For each ragged level, outermost first: where each row starts in the next, and where the last ends.
+    pub offsets: Vec<Vec<i64>>,
+}
+
+#[derive(Clone)]
+pub enum Values {
+    /// Fixed-length records, or one field of them, end to end.
+    Plain(Vec<u8>),
+    Int64(Vec<i64>),
+    Float32(Vec<f32>),
+    Bytes(Vec<Bytes>),
+}
+
+impl Values {
+    #[inline]
+    pub fn count(&self) -> usize {
+        match self {
+            Self::Plain(values) => values.len(),
+            Self::Int64(values) => values.len(),
+            Self::Float32(values) => values.len(),
+            Self::Bytes(values) => values.len(),
+        }
+    }
+
+    pub fn truncate(&mut self, len: usize) {
+        match self {
+            Self::Plain(values) => values.truncate(len),
+            Self::Int64(values) => values.truncate(len),
+            Self::Float32(values) => values.truncate(len),
+            Self::Bytes(values) => values.truncate(len),
+        }
+    }
+
+    /// A hint, so running out of memory is left to be found by the values that really come.
+    pub fn reserve(&mut self, more: usize) {
+        let _ = match self {
+            Self::Plain(values) => values.try_reserve(more),
+            Self::Int64(values) => values.try_reserve(more),
+            Self::Float32(values) => values.try_reserve(more),
+            Self::Bytes(values) => values.try_reserve(more),
+        };
+    }
+
+    /// `more` is of the same kind.
+    pub fn extend(&mut self, more: &Self) {
+        match (self, more) {
+            (Self::Plain(values), Self::Plain(more)) => values.extend_from_slice(more),
+            (Self::Int64(values), Self::Int64(more)) => values.extend_from_slice(more),
+            (Self::Float32(values), Self::Float32(more)) => values.extend_from_slice(more),
+            (Self::Bytes(values), Self::Bytes(more)) => values.extend_from_slice(more),
+            _ => {}
+        }
+    }
+}
+
+impl Batch {
+    /// Columns that are not ragged.
+    pub fn flat(len: usize, columns: impl IntoIterator<Item = Values>) -> Self {
+        Self {
+            len,
+            columns: columns.into_iter().map(|values| Column { values, offsets: Vec::new() }).collect(),
+        }
+    }
+
+    /// Appends a batch that has the same columns.
+    pub fn joined(mut self, more: Self) -> Self {
+        self.len += more.len;
+        for (column, more) in self.columns.iter_mut().zip(more.columns) {
+            column.values.extend(&more.values);
+            for (offsets, more) in column.offsets.iter_mut().zip(more.offsets) {
+                let base = offsets.last().copied().unwrap_or(0);
+                offsets.extend(more.into_iter().skip(1).map(|offset| base + offset));
+            }
+        }
+        self
+    }
+}

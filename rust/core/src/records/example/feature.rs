@@ -1,0 +1,122 @@
+//! Decodes one Feature message, by protobuf's rules: runs are joined, and the last kind wins.
+
+use super::{FEATURES, ITEM, KEY, LISTS};
+use crate::Result;
+use crate::encoding::varint;
+use crate::encoding::wire::{self, Fields, Malformed, Value};
+use crate::io::Bytes;
+use crate::records::Values;
+
+/// The values are the field numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Bytes = 1,
+    Float32 = 2,
+    Int64 = 3,
+}
+
+impl Kind {
+    const ALL: [Self; 3] = [Self::Bytes, Self::Float32, Self::Int64];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bytes => "bytes",
+            Self::Float32 => "float32",
+            Self::Int64 => "int64",
+        }
+    }
+
+    pub fn from_name(name: &str) -> Result<Self> {
+        let unknown = || {
+            err!(InvalidArgument, "a feature's dtype is \"int64\", \"float32\" or \"bytes\", not {name:?}")
+        };
+        Self::ALL.into_iter().find(|kind| kind.name() == name).ok_or_else(unknown)
+    }
+
+    pub fn no_values(self) -> Values {
+        match self {
+            Self::Bytes => Values::Bytes(Vec::new()),
+            Self::Float32 => Values::Float32(Vec::new()),
+            Self::Int64 => Values::Int64(Vec::new()),
+        }
+    }
+}
+
+/// Visits each map entry of an Example: whether it is a feature list, its key, and the entry.
+#[inline]
+pub fn for_each_entry<'a>(
+    example: &'a [u8],
+    mut visit: impl FnMut(bool, &'a [u8], &'a [u8]),
+) -> Result<(), Malformed> {
+    for field in Fields(example) {
+        let (section @ (FEATURES | LISTS), Value::Bytes(map)) = field? else { continue };
+        for entry in wire::repeated(map, ITEM) {
+            let entry = entry?;
+            visit(section == LISTS, wire::last(entry, KEY)?.unwrap_or_default(), entry);
+        }
+    }
+    Ok(())
+}
+
+/// Appends a feature's values to `out` if it is of kind `wanted`, and gives the kind that it has.
+/// A message that occurs several times comes in several `parts`. All lie within `record`.
+#[inline]
+pub fn decode<'a>(
+    parts: impl Iterator<Item = Result<&'a [u8], Malformed>>,
+    wanted: Kind,
+    record: &Bytes,
+    out: &mut Values,
+) -> Result<Option<Kind>, Malformed> {
+    let (start, mut found) = (out.count(), None);
+    for part in parts {
+        for field in Fields(part?) {
+            let (number @ 1..=3, Value::Bytes(list)) = field? else { continue };
+            found = Kind::ALL.get(number as usize - 1).copied();
+            if found == Some(wanted) {
+                append(list, record, out)?;
+            } else {
+                out.truncate(start);
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// A feature's kind and values, whatever they are.
+pub fn decode_any<'a>(
+    parts: impl Iterator<Item = Result<&'a [u8], Malformed>> + Clone,
+    record: &Bytes,
+) -> Result<Option<(Kind, Values)>, Malformed> {
+    let mut values = Kind::Int64.no_values();
+    let Some(kind) = decode(parts.clone(), Kind::Int64, record, &mut values)? else { return Ok(None) };
+    if kind != Kind::Int64 {
+        values = kind.no_values();
+        decode(parts, kind, record, &mut values)?;
+    }
+    Ok(Some((kind, values)))
+}
+
+#[inline]
+fn append(list: &[u8], record: &Bytes, out: &mut Values) -> Result<(), Malformed> {
+    for field in Fields(list) {
+        let (ITEM, value) = field? else { continue };
+        match (&mut *out, value) {
+            (Values::Bytes(out), Value::Bytes(bytes)) => {
+                out.push(record.slice(wire::range_in(record, bytes)))
+            }
+            (Values::Int64(out), Value::Varint(number)) => out.push(number as i64),
+            (Values::Int64(out), Value::Bytes(packed)) => {
+                let start = out.len();
+                out.resize(start + varint::count(packed), 0);
+                varint::decode_into(packed, out.get_mut(start..).unwrap_or_default(), |number| number as i64)
+                    .ok_or(Malformed)?;
+            }
+            (Values::Float32(out), Value::Bytes(bytes) | Value::Fixed(bytes @ [_, _, _, _])) => {
+                let (floats, []) = bytes.as_chunks() else { return Err(Malformed) };
+                out.extend(floats.iter().map(|float| f32::from_le_bytes(*float)));
+            }
+            _ => return Err(Malformed),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,24 @@
+//! Example and SequenceExample messages.
+//!
+//! ```text
+//! example    1 features { 1 entry... { 1 key, 2 feature } }
+//!            2 lists    { 1 entry... { 1 key, 2 { 1 feature... } } }     a SequenceExample's, one a step
+//! feature    one of 1 bytes, 2 float32, 3 int64, each { 1 value... }
+//! ```
+
+mod encode;
+mod feature;
+mod parse;
+mod survey;
+
+pub use encode::{List, encode};
+pub use feature::Kind;
+pub use parse::{Feature, Schema};
+pub use survey::{Seen, Survey};
+
+const FEATURES: u64 = 1;
+const LISTS: u64 = 2;
+/// The number of a map's entries, of a list's steps and of a feature's values.
+const ITEM: u64 = 1;
+const KEY: u64 = 1;
+const VALUE: u64 = 2;

@@ -1,0 +1,130 @@
+//! Spreads one call over the cores. Threads end with the call, so a `fork` inherits no pool.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use super::fork::lock;
+use super::interrupt::{self, Watch};
+use crate::{Error, Result};
+
+/// Less work than this does not pay for starting a thread.
+const BYTES_PER_THREAD: u64 = 1 << 20;
+
+static THREAD_CAP: AtomicUsize = AtomicUsize::new(usize::MAX);
+thread_local!(static IS_WORKER: Cell<bool> = const { Cell::new(false) });
+
+pub fn set_threads(cap: usize) {
+    THREAD_CAP.store(cap.max(1), Relaxed);
+}
+
+/// The cores that this process may use, within the cap.
+pub fn threads() -> usize {
+    // Asking reads cgroup files, so the answer is kept. A forked worker may be pinned, and asks again.
+    static ASKED_BY: AtomicUsize = AtomicUsize::new(0);
+    static CORES: AtomicUsize = AtomicUsize::new(1);
+    let process = std::process::id() as usize;
+    if ASKED_BY.load(Relaxed) != process {
+        CORES.store(thread::available_parallelism().map_or(1, usize::from), Relaxed);
+        ASKED_BY.store(process, Relaxed);
+    }
+    CORES.load(Relaxed).min(THREAD_CAP.load(Relaxed))
+}
+
+/// Runs `work` as one of several busy threads: any `map` inside it starts no more.
+pub fn as_worker<T>(work: impl FnOnce() -> T) -> T {
+    let outer = IS_WORKER.replace(true);
+    let result = work();
+    IS_WORKER.set(outer);
+    result
+}
+
+/// Applies `work` to each task, with a scratch buffer. `bytes` is the rough size of the whole job.
+///
+/// Results come in task order. Of several failures, the earliest task's is returned.
+pub fn map<T: Send, R: Send>(
+    tasks: impl IntoIterator<Item = T, IntoIter: Send>,
+    bytes: u64,
+    work: impl Fn(T, &mut Vec<u8>) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let tasks = tasks.into_iter();
+    let wanted = ((bytes / BYTES_PER_THREAD) as usize).min(tasks.size_hint().1.unwrap_or(usize::MAX));
+    if wanted <= 1 || IS_WORKER.get() || threads() == 1 {
+        let mut scratch = Vec::new();
+        let run = |task| {
+            if wanted > 0 {
+                interrupt::check()?;
+            }
+            work(task, &mut scratch)
+        };
+        return tasks.map(run).collect();
+    }
+
+    let queue = Mutex::new(tasks.enumerate());
+    let failed = AtomicBool::new(false);
+    let drain = || {
+        let (mut done, mut scratch) = (Vec::new(), Vec::new());
+        while !failed.load(Relaxed) {
+            let Some((position, task)) = lock(&queue).next() else { break };
+            let result = interrupt::check().and_then(|()| as_worker(|| work(task, &mut scratch)));
+            failed.fetch_or(result.is_err(), Relaxed);
+            done.push((position, result));
+        }
+        done
+    };
+    let mut done = with_helpers(wanted.min(threads()) - 1, drain)?;
+    done.sort_by_key(|(position, _)| *position);
+    done.into_iter().map(|(_, result)| result).collect()
+}
+
+type Done<R> = Vec<(usize, Result<R>)>;
+
+/// Runs `drain` here and on `helpers` more threads. Only this thread can learn of an interruption.
+fn with_helpers<R: Send>(helpers: usize, drain: impl Fn() -> Done<R> + Sync) -> Result<Done<R>> {
+    let stop = Arc::new(AtomicBool::new(false));
+    let (sender, receiver) = channel();
+    let halt = |error: Error| {
+        stop.store(true, Relaxed);
+        error
+    };
+    thread::scope(|scope| {
+        for _ in 0..helpers {
+            let (sender, watch, drain) = (sender.clone(), Watch::Flag(stop.clone()), &drain);
+            // If the system refuses a thread, the others do its share.
+            let _ = thread::Builder::new()
+                .spawn_scoped(scope, move || sender.send(interrupt::watching(watch, drain)).is_ok());
+        }
+        drop(sender);
+        let mut done = drain();
+        if let Some((_, Err(error @ (Error::External(_) | Error::Cancelled)))) = done.last() {
+            return Err(halt(error.clone()));
+        }
+        loop {
+            match receiver.recv_timeout(interrupt::POLL_INTERVAL) {
+                Ok(more) => done.extend(more),
+                Err(RecvTimeoutError::Timeout) => interrupt::check().map_err(halt)?,
+                Err(RecvTimeoutError::Disconnected) => return Ok(done),
+            }
+        }
+    })
+}
+
+/// Cuts `range` into consecutive ranges of at most `size`.
+pub fn chunks(range: std::ops::Range<u64>, size: u64) -> impl Iterator<Item = std::ops::Range<u64>> + Clone {
+    let (end, size) = (range.end, size.max(1));
+    range.step_by(size as usize).map(move |start| start..end.min(start.saturating_add(size)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn results_keep_their_order_and_the_earliest_failure_wins() {
+        assert_eq!(map(0..500, u64::MAX, |n, _| Ok(n)).unwrap(), Vec::from_iter(0..500));
+        let failing = map(0..500, u64::MAX, |n, _| if n < 77 { Ok(n) } else { Err(err!(DataLoss, "{n}")) });
+        assert_eq!(failing.unwrap_err().to_string(), "77");
+    }
+}

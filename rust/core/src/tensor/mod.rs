@@ -1,0 +1,14 @@
+//! Dtypes, shapes, regions, and copying between regions. Nothing here knows of files.
+
+mod destination;
+mod dtype;
+mod region;
+mod region_set;
+mod selection;
+pub mod values;
+
+pub use destination::{Destination, Window};
+pub use dtype::{DType, Storage};
+pub use region::{Dims, MAX_RANK, Region, check_shape, shape_from_proto, shape_to_proto};
+pub use region_set::RegionSet;
+pub use selection::{Axis, Overlap, Selection};

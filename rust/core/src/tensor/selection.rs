@@ -1,0 +1,216 @@
+//! What a read asks for, and which elements of a stored piece go where in its result.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{Dims, Region};
+use crate::Result;
+
+/// The indices taken along one dimension.
+#[derive(Clone)]
+pub enum Axis {
+    /// `count` indices, ascending from `first`. The result holds them backwards if `reversed`.
+    Steps { first: u64, step: u64, count: u64, reversed: bool },
+    /// (index, its position in the result), sorted.
+    Listed(Arc<[(u64, u64)]>),
+}
+
+impl Axis {
+    pub fn range(range: Range<u64>) -> Self {
+        Self::Steps {
+            first: range.start,
+            step: 1,
+            count: range.end.saturating_sub(range.start),
+            reversed: false,
+        }
+    }
+
+    pub fn listed(indices: impl Iterator<Item = u64>) -> Self {
+        let mut pairs: Vec<_> = indices.zip(0..).collect();
+        pairs.sort_unstable();
+        Self::Listed(pairs.into())
+    }
+
+    fn count(&self) -> u64 {
+        match self {
+            Self::Steps { count, .. } => *count,
+            Self::Listed(pairs) => pairs.len() as u64,
+        }
+    }
+
+    /// The index of this rank among the sorted ones, and its position in the result.
+    #[inline]
+    fn nth(&self, rank: u64) -> (u64, u64) {
+        match *self {
+            Self::Steps { first, step, count, reversed } => (
+                first.saturating_add(rank.saturating_mul(step)),
+                if reversed { count - 1 - rank } else { rank },
+            ),
+            Self::Listed(ref pairs) => pairs.get(rank as usize).copied().unwrap_or_default(),
+        }
+    }
+
+    /// How many of the indices are below `limit`.
+    #[inline]
+    fn below(&self, limit: u64) -> u64 {
+        match *self {
+            Self::Steps { first, step, count, .. } => {
+                limit.saturating_sub(first).div_ceil(step.max(1)).min(count)
+            }
+            Self::Listed(ref pairs) => pairs.partition_point(|&(index, _)| index < limit) as u64,
+        }
+    }
+
+    fn bounds(&self) -> Range<u64> {
+        self.count().checked_sub(1).map_or(0..0, |last| self.nth(0).0..self.nth(last).0.saturating_add(1))
+    }
+}
+
+/// One `Axis` a dimension. The result is their product, in row-major order.
+pub struct Selection(pub Vec<Axis>);
+
+impl Selection {
+    pub fn shape(&self) -> Dims {
+        self.0.iter().map(Axis::count).collect()
+    }
+
+    /// The smallest region that holds the selection, which must lie within `shape`.
+    pub fn bounds(&self, shape: &[u64]) -> Result<Region> {
+        let bounds = Region(self.0.iter().map(Axis::bounds).collect());
+        ensure!(bounds.is_within(shape), OutOfRange, "{bounds} is outside the shape {shape:?}");
+        Ok(bounds)
+    }
+}
+
+impl From<&Region> for Selection {
+    fn from(region: &Region) -> Self {
+        Self(region.0.iter().cloned().map(Axis::range).collect())
+    }
+}
+
+/// The elements that a piece and a selection share, as runs that are contiguous in both.
+///
+/// Offsets count elements, row-major, within the piece or within the result.
+pub struct Overlap {
+    /// The dimensions outside a run, outermost first.
+    levels: Vec<Level>,
+    run: u64,
+    /// Where the run starts within the innermost level's step.
+    piece_offset: u64,
+    result_offset: u64,
+}
+
+struct Level {
+    axis: Axis,
+    /// The ranks of the axis's indices that fall in the piece, and the piece's first index.
+    ranks: Range<u64>,
+    origin: u64,
+    piece_stride: u64,
+    result_stride: u64,
+}
+
+impl Overlap {
+    /// A piece that is the whole result.
+    pub fn whole(elements: u64) -> Self {
+        Self { levels: Vec::new(), run: elements, piece_offset: 0, result_offset: 0 }
+    }
+
+    pub fn new(piece: &Region, selection: &Selection) -> Option<Self> {
+        let mut levels = SmallVec::<[Level; 4]>::new();
+        let mut overlap = Self::whole(1);
+        let (mut piece_stride, mut result_stride) = (1, 1);
+        for (range, axis) in piece.0.iter().zip(&selection.0).rev() {
+            let ranks = axis.below(range.start)..axis.below(range.end);
+            let count = ranks.end.checked_sub(ranks.start).filter(|&count| count > 0)?;
+            let is_dense = matches!(axis, Axis::Steps { step: 1, reversed: false, .. });
+            let run_is_whole = overlap.run == piece_stride && overlap.run == result_stride;
+            if levels.is_empty() && (count == 1 || is_dense && run_is_whole) {
+                let (index, position) = axis.nth(ranks.start);
+                overlap.run *= count;
+                overlap.piece_offset += (index - range.start) * piece_stride;
+                overlap.result_offset += position * result_stride;
+            } else {
+                levels.push(Level {
+                    axis: axis.clone(),
+                    ranks,
+                    origin: range.start,
+                    piece_stride,
+                    result_stride,
+                });
+            }
+            piece_stride *= range.end - range.start;
+            result_stride *= axis.count();
+        }
+        overlap.levels = levels.into_iter().rev().collect();
+        Some(overlap)
+    }
+
+    pub fn elements(&self) -> u64 {
+        self.levels.iter().map(|level| level.ranks.end - level.ranks.start).product::<u64>() * self.run
+    }
+
+    /// From the first to the last of the piece's elements that are taken.
+    pub fn span(&self) -> Range<u64> {
+        let offset = |pick: fn(&Range<u64>) -> u64| -> u64 {
+            self.levels.iter().map(|at| (at.axis.nth(pick(&at.ranks)).0 - at.origin) * at.piece_stride).sum()
+        };
+        let (first, last) = (offset(|ranks| ranks.start), offset(|ranks| ranks.end - 1));
+        first + self.piece_offset..last + self.piece_offset + self.run
+    }
+
+    /// The same, among the elements of `window`. It is empty if none is taken.
+    pub fn span_within(&self, window: &Range<u64>) -> Range<u64> {
+        let (mut start, mut end) = (window.end, window.start);
+        self.for_each_run(window, |from, _, len| (start, end) = (start.min(from), end.max(from + len)));
+        start.min(end)..end
+    }
+
+    /// Where `window` of the piece goes, if all of it is taken as one run.
+    #[inline]
+    pub fn contiguous(&self, window: &Range<u64>) -> Option<u64> {
+        let skipped = window.start.checked_sub(self.piece_offset)?;
+        (self.levels.is_empty() && window.start < window.end && window.end <= self.piece_offset + self.run)
+            .then_some(self.result_offset + skipped)
+    }
+
+    /// Visits (piece offset, result offset, length) of each run, cut to `window` of the piece.
+    #[inline]
+    pub fn for_each_run(&self, window: &Range<u64>, mut visit: impl FnMut(u64, u64, u64)) {
+        self.walk(&self.levels, 0, 0, window, &mut visit);
+    }
+
+    fn walk(
+        &self,
+        levels: &[Level],
+        from: u64,
+        to: u64,
+        window: &Range<u64>,
+        visit: &mut impl FnMut(u64, u64, u64),
+    ) {
+        let Some((level, inner)) = levels.split_first() else { return self.emit(from, to, window, visit) };
+        let first = level.origin + window.start.saturating_sub(from) / level.piece_stride;
+        let end = level.origin + window.end.saturating_sub(from).div_ceil(level.piece_stride);
+        for rank in level.axis.below(first).max(level.ranks.start)..level.axis.below(end).min(level.ranks.end)
+        {
+            let (index, position) = level.axis.nth(rank);
+            let (from, to) =
+                (from + (index - level.origin) * level.piece_stride, to + position * level.result_stride);
+            if inner.is_empty() {
+                self.emit(from, to, window, visit);
+            } else {
+                self.walk(inner, from, to, window, visit);
+            }
+        }
+    }
+
+    #[inline]
+    fn emit(&self, from: u64, to: u64, window: &Range<u64>, visit: &mut impl FnMut(u64, u64, u64)) {
+        let from = from + self.piece_offset;
+        let (start, end) = (from.max(window.start), (from + self.run).min(window.end));
+        if start < end {
+            visit(start, to + self.result_offset + (start - from), end - start);
+        }
+    }
+}
