@@ -41,7 +41,7 @@ macro_rules! err {
 macro_rules! ensure {
     ($condition:expr, $kind:ident, $($message:tt)*) => {
         if !$condition {
-            return Err($crate::err!($kind, $($message)*));
+            return Err($crate::err!($kind, $($message)*).into());
         }
     };
 }

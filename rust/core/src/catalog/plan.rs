@@ -5,6 +5,7 @@ use std::path::Path;
 
 use smallvec::SmallVec;
 
+use super::copy::verify_pieces;
 use super::{Entry, Piece, Stored};
 use crate::io::Bytes;
 use crate::tensor::{Dims, Overlap, Region, Selection, check_shape};
@@ -46,6 +47,12 @@ impl<'a> Plan<'a> {
 
     pub fn elements(&self) -> u64 {
         self.shape.iter().product()
+    }
+
+    /// Verifies the checksums of numbers now, so that later reads of parts need not.
+    pub fn verify(&self) -> Result<()> {
+        let pieces: Vec<_> = self.parts.iter().map(|part| (self.entry, part.stored)).collect();
+        verify_pieces(&pieces)?.into_iter().collect()
     }
 
     fn add(&mut self, piece: &'a Piece, overlap: Overlap) -> Result<()> {

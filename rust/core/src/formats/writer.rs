@@ -55,6 +55,10 @@ impl Writer {
         Ok(Self { path, options, ledger: Ledger::default(), sink: Some(sink), metadata: None })
     }
 
+    pub fn format(&self) -> Format {
+        self.options.format
+    }
+
     /// A refused item leaves the writer as it was.
     pub fn add(&mut self, item: Item) -> Result<()> {
         if !self.ledger.admit(&item, self.options).in_file(&self.path)? {

@@ -44,7 +44,10 @@ pub fn glob(pattern: &Path) -> Result<Vec<PathBuf>> {
     };
     let resolve = |found: glob::GlobResult| match found {
         Ok(path) => absolute(&path),
-        Err(error) => Err(Error::io(&error.path().to_owned(), error)),
+        Err(error) => {
+            let path = error.path().to_owned();
+            Err(Error::io(&path, error))
+        }
     };
     let mut paths = matches.map(resolve).collect::<Result<Vec<_>>>()?;
     paths.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));

@@ -12,7 +12,7 @@ pub mod tfrecord;
 
 pub use batch::{Batch, Column, Values};
 pub use cursor::{Cursor, Step};
-pub use files::{Counts, RecordFile, expand};
+pub use files::{Counts, Detector, RecordFile, expand};
 pub use fixed::{FixedLayout, FixedRecords};
 pub use prefetch::Prefetcher;
 pub use schedule::{Schedule, ScheduleOptions, Tail};

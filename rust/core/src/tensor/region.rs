@@ -49,6 +49,28 @@ impl Region {
         Self(shape.iter().map(|&dim| 0..dim).collect())
     }
 
+    /// The boxes that hold, in order, these row-major `elements` of a tensor: under two a dimension.
+    pub fn covering(shape: &[u64], mut elements: Range<u64>) -> Vec<Self> {
+        let total: u64 = shape.iter().product();
+        let mut regions = Vec::new();
+        while elements.start < elements.end.min(total) {
+            let (mut region, mut stride) = (Self::whole(shape), total);
+            for (range, &dim) in region.0.iter_mut().zip(shape) {
+                stride /= dim;
+                let (index, fitting) =
+                    (elements.start / stride % dim, (elements.end - elements.start) / stride);
+                let is_outermost = elements.start.is_multiple_of(stride) && fitting > 0;
+                *range = index..if is_outermost { dim.min(index + fitting) } else { index + 1 };
+                if is_outermost {
+                    break;
+                }
+            }
+            elements.start += region.elements();
+            regions.push(region);
+        }
+        regions
+    }
+
     pub fn lens(&self) -> impl DoubleEndedIterator<Item = u64> + ExactSizeIterator {
         self.0.iter().map(|range| range.end - range.start)
     }
@@ -86,5 +108,20 @@ impl fmt::Display for Region {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let ranges: Vec<_> = self.0.iter().map(|range| format!("{}:{}", range.start, range.end)).collect();
         write!(formatter, "[{}]", ranges.join(", "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_of_elements_is_covered_in_order() {
+        let cover =
+            |shape: &[u64], run| Vec::from_iter(Region::covering(shape, run).iter().map(Region::to_string));
+        assert_eq!(cover(&[], 0..1), ["[]"]);
+        assert_eq!(cover(&[4, 3], 0..12), ["[0:4, 0:3]"]);
+        assert_eq!(cover(&[4, 3], 2..10), ["[0:1, 2:3]", "[1:3, 0:3]", "[3:4, 0:1]"]);
+        assert!(cover(&[0, 3], 0..0).is_empty());
     }
 }

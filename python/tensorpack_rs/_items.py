@@ -1,0 +1,48 @@
+"""Prepares a tensor, or a slice of one, for the native writer."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _arguments, _dtypes, _values
+from ._dtypes import Array
+from ._errors import InvalidArgumentError
+
+# A larger array that is strided or big-endian is put in order a run at a time, as it is written.
+_COPIED_AT_ONCE = 1 << 16
+
+
+class Item(NamedTuple):
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    bounds: list[tuple[int, int]] | None
+    """Where a slice lies in `shape`."""
+    data: "Array | list[bytes] | Callable[[int, int], Array]"
+    """The elements in row-major order, or a function that gives those from a start to a stop."""
+
+
+def prepare(path: str, name: Any, value: Any, dtype: Any = None, place: tuple[Any, Any] | None = None) -> Item:
+    """`place` is a slice's start and the whole tensor's shape."""
+    try:
+        name, array = _arguments.name(name), _values.as_array(value)
+        dtype = _dtypes.name_of(array.dtype) if dtype is None else _dtypes.resolve(dtype)
+        data = _values.strings(array) if dtype == "string" else _ordered(_values.numbers(array, dtype))
+        if place is None:
+            return Item(name, dtype, array.shape, None, data)
+        start, shape = _arguments.integers("start", place[0]), _arguments.integers("shape", place[1])
+        if not array.ndim == len(start) == len(shape):
+            raise InvalidArgumentError(f"a block of {array.shape} at {start} in {shape}: the ranks differ")
+        return Item(name, dtype, shape, [(at, at + size) for at, size in zip(start, array.shape, strict=True)], data)
+    except InvalidArgumentError as error:
+        raise InvalidArgumentError(f"{path}: tensor {name!r}: {error}") from None
+
+
+def _ordered(array: Array) -> "Array | Callable[[int, int], Array]":
+    if array.flags.c_contiguous and array.dtype.isnative:
+        return array
+    native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+    if array.nbytes <= _COPIED_AT_ONCE:
+        return np.ascontiguousarray(array, native)
+    return lambda start, stop: np.ascontiguousarray(_values.flat_run(array, start, stop), native)

@@ -1,0 +1,57 @@
+"""XLA packed literals."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from . import _arguments, _dtypes, _native
+from ._arguments import Path
+from ._dtypes import Array
+from ._errors import InvalidArgumentError
+
+
+class PackedLiteralReader:
+    """Reads arrays that lie end to end in a file, with no header. Pickling keeps the cursor."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = _arguments.path(path)
+        self._open_reader: _native.LiteralReader | None = _native.LiteralReader(self._path, None, 0)
+
+    @property
+    def _reader(self) -> _native.LiteralReader:
+        reader = self._open_reader
+        if reader is None:
+            raise InvalidArgumentError(f"{self._path}: the file is closed")
+        return reader
+
+    def read(self, shape: Sequence[int], dtype: Any = "float32", layout: Sequence[int] | None = None) -> Array:
+        """The next array, with its strides as stored. After an error the cursor is where it was.
+
+        `layout` lists the dimensions from minor to major, and is row-major by default.
+        """
+        dims = _arguments.integers("shape", shape)
+        axes = list(range(len(dims)))
+        major_first = axes if layout is None else list(_arguments.integers("layout", layout))[::-1]
+        if sorted(major_first) != axes:
+            raise InvalidArgumentError(f"layout {layout} does not list each of {len(dims)} dimensions once")
+        stored = self._reader.read(_dtypes.resolve(dtype), [dims[axis] for axis in major_first])
+        return stored.transpose([major_first.index(axis) for axis in axes])
+
+    def is_exhausted(self) -> bool:
+        """Whether every byte has been read."""
+        return self._reader.is_exhausted()
+
+    def close(self) -> None:
+        """Lets go of the file."""
+        self._open_reader = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> Any:
+        return self._reader.state()
+
+    def __setstate__(self, state: Any) -> None:
+        self._path, self._open_reader = state[0], _native.LiteralReader(*state)

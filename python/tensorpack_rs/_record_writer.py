@@ -1,0 +1,45 @@
+"""Writing TFRecord files."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from . import _arguments, _features, _native
+from ._arguments import Path
+from ._errors import InvalidArgumentError
+from ._publishing import Publisher
+
+
+class TFRecordWriter(Publisher):
+    """Writes a TFRecord file, whose `compression` is None, "gzip" or "zlib".
+
+    `close()` publishes it. An exception in `with`, `abort()` or garbage collection discards it.
+    """
+
+    def __init__(self, path: Path, *, compression: str | None = None, durable: bool = True) -> None:
+        path = _arguments.path(path)
+        self._writer = _native.RecordWriter(path, _arguments.compression(compression), bool(durable))
+        super().__init__(path, self._writer.abort)
+
+    def write(self, record: bytes | bytearray | memoryview | Mapping[str, Any]) -> None:
+        """Adds bytes as they are, or a dict as an Example.
+
+        In a dict, integers and bools become int64, floats round to float32, text becomes UTF-8, and
+        arrays are flattened.
+        """
+        with self._lock:
+            self._require_open()
+            if isinstance(record, bytes | bytearray | memoryview):
+                self._writer.write(bytes(record))
+            elif isinstance(record, Mapping):
+                self._writer.write_example([self._feature(name, value) for name, value in record.items()])
+            else:
+                raise InvalidArgumentError(f"a record is bytes or a dict, not {type(record).__name__}")
+
+    def _feature(self, name: str, value: Any) -> tuple[str, str, _features.FeatureValues]:
+        try:
+            return _arguments.name(name), *_features.infer(value)
+        except InvalidArgumentError as error:
+            raise InvalidArgumentError(f"{self._path}: feature {name!r}: {error}") from None
+
+    def _publish(self) -> None:
+        self._writer.finish()

@@ -1,0 +1,220 @@
+//! NumPy arrays of any dtype, as plain bytes. All of the bindings' `unsafe` is here.
+//!
+//! Like NumPy's own functions, we work on an array's memory with the GIL let go. A reference keeps
+//! that memory in place, and a program must not change an array while another thread's call has it.
+#![allow(unsafe_code)]
+
+use std::any::Any;
+use std::ops::Range;
+use std::ptr;
+
+use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, npy_intp};
+use numpy::{
+    PY_ARRAY_API, PyArray1, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods,
+};
+use once_cell::race::OnceBox;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use tensorpack_core::io::Bytes;
+use tensorpack_core::tensor::DType;
+use tensorpack_core::{ensure, err};
+
+use crate::call::Result;
+
+pub type Array<'py> = Bound<'py, PyUntypedArray>;
+pub type Descr<'py> = Bound<'py, PyArrayDescr>;
+
+/// Keeps the memory of an array alive, as its `base`. It offers no buffer, so NumPy refuses to make
+/// a read-only array writable.
+#[pyclass(frozen, module = "tensorpack_rs._native")]
+struct Owner(#[expect(dead_code, reason = "it is only here to be dropped")] Box<dyn Any + Send + Sync>);
+
+/// These set themselves up under a lock on first use, which a `fork` must not catch held.
+pub fn initialize(py: Python) -> PyResult<()> {
+    py.import("numpy")?;
+    PyArray1::<u8>::from_vec(py, Vec::new());
+    Bound::new(py, Owner(Box::new(()))).map(drop)
+}
+
+/// The NumPy dtype that a tensor of `dtype` reads as.
+pub fn descr(py: Python<'_>, dtype: DType) -> Result<Descr<'_>> {
+    static KNOWN: [OnceBox<Py<PyArrayDescr>>; DType::COUNT] = [const { OnceBox::new() }; DType::COUNT];
+    let look_up = || -> PyResult<_> {
+        let found = py.import("tensorpack_rs._dtypes")?.call_method1("numpy_dtype", (dtype.name(),))?;
+        Ok(Box::new(found.cast_into::<PyArrayDescr>()?.unbind()))
+    };
+    let slot = KNOWN.get(dtype.number() as usize).ok_or_else(|| err!(Unimplemented, "unknown dtype"))?;
+    Ok(slot.get_or_try_init(look_up)?.bind(py).clone())
+}
+
+/// The memory of a C-contiguous array of plain values.
+pub struct Memory {
+    array: Py<PyUntypedArray>,
+    start: *mut u8,
+    len: usize,
+}
+
+// SAFETY: the pointer is to memory that `array` keeps alive, and is tied to no thread.
+unsafe impl Send for Memory {}
+// SAFETY: a shared reference only reads.
+unsafe impl Sync for Memory {}
+
+impl Memory {
+    pub fn of(array: &Array) -> Result<Self> {
+        let descr = array.dtype();
+        let is_plain = array.is_c_contiguous() && !descr.has_object();
+        ensure!(is_plain, InvalidArgument, "the array is not C-contiguous, or holds objects");
+        // SAFETY: the pointer is to a live array object, and the GIL is held.
+        let start = unsafe { (*array.as_array_ptr()).fields.data.cast() };
+        Ok(Self { array: array.clone().unbind(), start, len: array.len() * descr.itemsize() })
+    }
+}
+
+impl AsRef<[u8]> for Memory {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: a contiguous array has `len` bytes at `start`, for as long as we refer to it.
+        if self.len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(self.start, self.len) } }
+    }
+}
+
+/// An array to be filled.
+pub struct Target(Memory);
+
+impl Target {
+    /// A new array, whose bytes are whatever the allocator had there.
+    pub fn new(descr: Descr, shape: &[u64]) -> Result<Self> {
+        // SAFETY: without `data`, NumPy allocates the memory itself.
+        Memory::of(&unsafe { new_array(descr, shape, ptr::null_mut(), 0) }?).map(Self)
+    }
+
+    pub fn existing(array: &Array) -> Result<Self> {
+        // SAFETY: the pointer is to a live array object, and the GIL is held.
+        let flags = unsafe { (*array.as_array_ptr()).fields.flags };
+        ensure!(flags & NPY_ARRAY_WRITEABLE != 0, InvalidArgument, "the array to fill is read-only");
+        Memory::of(array).map(Self)
+    }
+
+    pub fn bytes(&mut self) -> &mut [u8] {
+        let Memory { start, len, .. } = self.0;
+        // SAFETY: as for `Memory`, and the array is writable. `&mut self` allows one slice of this
+        // target at a time, and `all_bytes` sees to it that several targets do not overlap.
+        if len == 0 { &mut [] } else { unsafe { std::slice::from_raw_parts_mut(start, len) } }
+    }
+
+    /// The bytes of all the targets at once, unless some of them share memory.
+    pub fn all_bytes(targets: &mut [Self]) -> Option<Vec<&mut [u8]>> {
+        let span = |Self(memory): &Self| memory.start.addr()..memory.start.addr() + memory.len;
+        let mut spans: Vec<Range<usize>> = targets.iter().map(span).filter(|span| !span.is_empty()).collect();
+        spans.sort_unstable_by_key(|span| span.start);
+        spans.is_sorted_by(|a, b| a.end <= b.start).then(|| targets.iter_mut().map(Self::bytes).collect())
+    }
+
+    pub fn into_array(self, py: Python<'_>) -> Array<'_> {
+        self.0.array.into_bound(py)
+    }
+}
+
+/// A read-only array over `bytes`.
+pub fn view<'py>(bytes: Bytes, descr: Descr<'py>, shape: &[u64]) -> Result<Array<'py>> {
+    let (start, len) = (bytes.as_ptr().cast_mut(), bytes.len());
+    // SAFETY: `Bytes` points into a mapping or a heap buffer, which moving it does not move.
+    unsafe { over(Box::new(bytes), start, len, descr, shape, 0) }
+}
+
+/// A writable array that takes over `values`.
+pub fn adopt<'py, T>(mut values: Vec<T>, descr: Descr<'py>, shape: &[u64]) -> Result<Array<'py>>
+where
+    T: bytemuck::Pod + Send + Sync,
+{
+    let (start, len) = (values.as_mut_ptr().cast::<u8>(), size_of_val(&values[..]));
+    if !start.addr().is_multiple_of(descr.alignment()) {
+        let mut aligned = Target::new(descr.clone(), shape)?;
+        ensure!(aligned.0.len == len, InvalidArgument, "{len} bytes do not make an array of shape {shape:?}");
+        aligned.bytes().copy_from_slice(bytemuck::cast_slice(&values));
+        return Ok(aligned.into_array(descr.py()));
+    }
+    // SAFETY: moving a vector does not move its buffer, nothing else refers to it, and any bytes
+    // that are written there are valid for a `Pod`.
+    unsafe { over(Box::new(values), start, len, descr, shape, NPY_ARRAY_WRITEABLE) }
+}
+
+/// An object array of `bytes`.
+pub fn strings<'py, 'a>(
+    py: Python<'py>,
+    values: impl ExactSizeIterator<Item = &'a [u8]>,
+    shape: &[u64],
+) -> Result<Array<'py>> {
+    let mut objects = Vec::new();
+    objects.try_reserve_exact(values.len()).map_err(tensorpack_core::Error::from)?;
+    for value in values {
+        objects.push(new_bytes(py, value)?.into_any().unbind());
+    }
+    let shaped = PyArray1::from_vec(py, objects).call_method1("reshape", (shape,))?;
+    Ok(shaped.cast_into().map_err(PyErr::from)?)
+}
+
+/// Like `PyBytes::new`, which panics when memory runs out.
+pub fn new_bytes<'py>(py: Python<'py>, value: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
+    // SAFETY: the call copies `len` readable bytes, and returns a new `bytes` object or null.
+    unsafe {
+        let object = pyo3::ffi::PyBytes_FromStringAndSize(value.as_ptr().cast(), value.len() as isize);
+        Ok(Bound::from_owned_ptr_or_err(py, object)?.cast_into_unchecked())
+    }
+}
+
+/// # Safety
+/// `owner` must keep `len` bytes at `start` alive, and writable if `flags` say so.
+unsafe fn over<'py>(
+    owner: Box<dyn Any + Send + Sync>,
+    start: *mut u8,
+    len: usize,
+    descr: Descr<'py>,
+    shape: &[u64],
+    flags: i32,
+) -> Result<Array<'py>> {
+    let (py, element) = (descr.py(), descr.itemsize() as u64);
+    let needed = shape.iter().try_fold(element, |bytes, &dim| bytes.checked_mul(dim));
+    let fits = needed == Some(len as u64) && !descr.has_object();
+    ensure!(fits, InvalidArgument, "{len} bytes do not make an array of shape {shape:?}");
+    let owner = Bound::new(py, Owner(owner))?;
+    // SAFETY: the array spans exactly the owner's bytes, as just checked, and it holds the owner
+    // from here on. `PyArray_SetBaseObject` takes over the reference even when it fails.
+    unsafe {
+        let array = new_array(descr, shape, start, flags)?;
+        match PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_array_ptr(), owner.into_ptr()) {
+            0 => Ok(array),
+            _ => Err(PyErr::fetch(py).into()),
+        }
+    }
+}
+
+/// # Safety
+/// `data` is null, or holds the whole array for as long as that lives.
+unsafe fn new_array<'py>(
+    descr: Descr<'py>,
+    shape: &[u64],
+    data: *mut u8,
+    flags: i32,
+) -> PyResult<Array<'py>> {
+    let py = descr.py();
+    // SAFETY: `npy_intp` has the layout of `u64`, NumPy only reads the dimensions, and it refuses
+    // too many, negative or overflowing ones. The call takes over the reference to the dtype, and
+    // returns a new array or null.
+    unsafe {
+        let class = npyffi::get_type_object(py, NpyTypes::PyArray_Type);
+        let (rank, dims) = (shape.len() as i32, shape.as_ptr().cast::<npy_intp>().cast_mut());
+        let (descr, strides, parent) = (descr.into_dtype_ptr(), ptr::null_mut(), ptr::null_mut());
+        let array = PY_ARRAY_API.PyArray_NewFromDescr(
+            py,
+            class,
+            descr,
+            rank,
+            dims,
+            strides,
+            data.cast(),
+            flags,
+            parent,
+        );
+        Ok(Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked())
+    }
+}

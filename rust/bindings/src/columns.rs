@@ -1,0 +1,51 @@
+//! Turns a batch of records into arrays.
+
+use numpy::PyArrayDescr;
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::types::PyList;
+use tensorpack_core::records::{Batch, Column, Values};
+
+use crate::arrays;
+use crate::call::Result;
+
+/// A column's dtype, and the shape of one of its rows.
+pub type Form = (Py<PyArrayDescr>, Vec<u64>);
+
+/// Without `forms`, the raw records as `bytes`. With them, each column as an array or, if it is
+/// ragged, as an array and its levels of offsets.
+pub fn to_python<'py>(py: Python<'py>, batch: Batch, forms: Option<&[Form]>) -> Result<Bound<'py, PyList>> {
+    let list = PyList::empty(py);
+    let Some(forms) = forms else {
+        if let Some(Column { values: Values::Bytes(records), .. }) = batch.columns.first() {
+            records.iter().try_for_each(|record| list.append(arrays::new_bytes(py, record)?))?;
+        }
+        return Ok(list);
+    };
+    for (column, form) in batch.columns.into_iter().zip(forms) {
+        list.append(column_to_python(py, column, batch.len, form)?)?;
+    }
+    Ok(list)
+}
+
+fn column_to_python<'py>(
+    py: Python<'py>,
+    column: Column,
+    len: usize,
+    form: &Form,
+) -> Result<Bound<'py, PyAny>> {
+    let rows = column.offsets.last().and_then(|offsets| offsets.last()).map_or(len as u64, |&end| end as u64);
+    let (descr, shape) = (form.0.bind(py).clone(), [&[rows], &form.1[..]].concat());
+    let values = match column.values {
+        Values::Plain(values) => arrays::adopt(values, descr, &shape),
+        Values::Int64(values) => arrays::adopt(values, descr, &shape),
+        Values::Float32(values) => arrays::adopt(values, descr, &shape),
+        Values::Bytes(values) => arrays::strings(py, values.iter().map(AsRef::as_ref), &shape),
+    }?;
+    if column.offsets.is_empty() {
+        return Ok(values.into_any());
+    }
+    let levels: Vec<_> =
+        column.offsets.into_iter().map(|offsets| numpy::PyArray1::from_vec(py, offsets)).collect();
+    Ok((values, levels).into_bound_py_any(py)?)
+}

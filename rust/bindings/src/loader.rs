@@ -1,0 +1,82 @@
+//! An epoch's order, and the threads that build its batches.
+
+use std::sync::Arc;
+
+use numpy::PyArray1;
+use pyo3::prelude::*;
+use pyo3::types::PyList;
+use tensorpack_core::err;
+use tensorpack_core::records::{self, ScheduleOptions, Tail};
+
+use crate::call::{Result, detached};
+use crate::records::Records;
+
+#[pyclass(frozen, module = "tensorpack_rs._native")]
+pub struct Schedule(Arc<records::Schedule>);
+
+#[pymethods]
+impl Schedule {
+    #[new]
+    #[pyo3(signature = (counts, *, batch_size, shuffle, seed, epoch, window, rank, world_size, tail, start))]
+    #[expect(clippy::too_many_arguments, reason = "they are the options of Loader")]
+    fn new(
+        counts: Vec<u64>,
+        batch_size: u64,
+        shuffle: bool,
+        seed: u64,
+        epoch: u64,
+        window: Option<u64>,
+        rank: u64,
+        world_size: u64,
+        tail: &str,
+        start: u64,
+    ) -> Result<Self> {
+        let tail = match tail {
+            "pad" => Tail::Pad,
+            "drop" => Tail::Drop,
+            "uneven" => Tail::Uneven,
+            _ => return Err(err!(InvalidArgument, "unknown tail {tail:?}").into()),
+        };
+        let options =
+            ScheduleOptions { batch_size, shuffle, seed, epoch, window, rank, world_size, tail, start };
+        Ok(Self(Arc::new(records::Schedule::new(&counts, options)?)))
+    }
+
+    fn steps(&self) -> u64 {
+        self.0.steps()
+    }
+
+    fn indices<'py>(&self, py: Python<'py>, step: u64) -> Bound<'py, PyArray1<i64>> {
+        PyArray1::from_vec(
+            py,
+            py.detach(|| self.0.indices(step).into_iter().map(|index| index as i64).collect()),
+        )
+    }
+}
+
+#[pyclass(module = "tensorpack_rs._native")]
+pub struct Prefetcher {
+    prefetcher: Option<records::Prefetcher>,
+    records: Py<Records>,
+}
+
+#[pymethods]
+impl Prefetcher {
+    #[new]
+    fn new(records: Py<Records>, schedule: &Schedule, depth: usize) -> Self {
+        let prefetcher =
+            records::Prefetcher::new(records.get().records.clone(), schedule.0.clone(), depth, 0);
+        Self { prefetcher: Some(prefetcher), records }
+    }
+
+    fn advance<'py>(&mut self, py: Python<'py>) -> Result<Option<Bound<'py, PyList>>> {
+        let batch = detached(py, || self.prefetcher.as_mut().map_or(Ok(None), records::Prefetcher::advance))?;
+        batch.map(|batch| self.records.get().to_python(py, batch)).transpose()
+    }
+
+    /// Waits for the threads to end.
+    fn close(&mut self, py: Python) {
+        let prefetcher = self.prefetcher.take();
+        py.detach(|| drop(prefetcher));
+    }
+}
