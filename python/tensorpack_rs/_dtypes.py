@@ -31,7 +31,8 @@ def numpy_dtype(name: str) -> DType:
     if name in SMALL_FLOATS or name in SMALL_INTEGERS:
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, name))
+        scalar: type[np.generic] = getattr(ml_dtypes, name)
+        return np.dtype(scalar)
     return np.dtype(object if name == "string" else QUANTIZED.get(name, name))
 
 

@@ -24,7 +24,12 @@ class Feature:
     """
 
     def __init__(
-        self, dtype: Any, shape: Sequence[int] | int | None = None, *, default: Any = None, sequence: bool = False
+        self,
+        dtype: Any,
+        shape: Sequence[int] | int | None = None,
+        *,
+        default: Any = None,
+        sequence: bool = False,
     ) -> None:
         kind = _KINDS.get(_dtypes.resolve(dtype))
         if kind is None:
@@ -42,7 +47,9 @@ class Feature:
             try:
                 default = np.broadcast_to(default, self.shape)
             except ValueError:
-                raise InvalidArgumentError(f"a default of {default.shape} does not fit {self.shape}") from None
+                raise InvalidArgumentError(
+                    f"a default of {default.shape} does not fit {self.shape}"
+                ) from None
         return values_as(self.dtype, default)
 
     def __eq__(self, other: object) -> bool:
@@ -85,7 +92,9 @@ def infer(value: Any) -> tuple[str, FeatureValues]:
         return "unset", []
     array = _values.as_array(value)
     name = _dtypes.name_of(array.dtype)
-    kind = "bytes" if name == "string" else "float32" if name in _dtypes.FLOATS or "complex" in name else "int64"
+    kind = (
+        "bytes" if name == "string" else "float32" if name in _dtypes.FLOATS or "complex" in name else "int64"
+    )
     return kind, values_as(kind, array)
 
 
@@ -122,7 +131,9 @@ class Ragged:
         padded = np.empty((len(self), lengths.max(initial=0), *values.shape[1:]), values.dtype)
         if fill is None:
             fill = b"" if values.dtype == object else 0
-        padded.fill(fill if values.dtype == object else values_as(values.dtype.name, _values.as_array(fill))[0])
+        padded.fill(
+            fill if values.dtype == object else values_as(values.dtype.name, _values.as_array(fill))[0]
+        )
         padded[np.arange(padded.shape[1]) < lengths[:, None]] = values
         return padded
 

@@ -1,6 +1,6 @@
 """Prepares a tensor, or a slice of one, for the native writer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from ._errors import InvalidArgumentError
 
 # A larger array that is strided or big-endian is put in order a run at a time, as it is written.
 _COPIED_AT_ONCE = 1 << 16
+_RUN_ELEMENTS = 1 << 18
 
 
 class Item(NamedTuple):
@@ -23,7 +24,9 @@ class Item(NamedTuple):
     """The elements in row-major order, or a function that gives those from a start to a stop."""
 
 
-def prepare(path: str, name: Any, value: Any, dtype: Any = None, place: tuple[Any, Any] | None = None) -> Item:
+def prepare(
+    path: str, name: Any, value: Any, dtype: Any = None, place: tuple[Any, Any] | None = None
+) -> Item:
     """`place` is a slice's start and the whole tensor's shape."""
     try:
         name, array = _arguments.name(name), _values.as_array(value)
@@ -34,7 +37,9 @@ def prepare(path: str, name: Any, value: Any, dtype: Any = None, place: tuple[An
         start, shape = _arguments.integers("start", place[0]), _arguments.integers("shape", place[1])
         if not array.ndim == len(start) == len(shape):
             raise InvalidArgumentError(f"a block of {array.shape} at {start} in {shape}: the ranks differ")
-        return Item(name, dtype, shape, [(at, at + size) for at, size in zip(start, array.shape, strict=True)], data)
+        return Item(
+            name, dtype, shape, [(at, at + size) for at, size in zip(start, array.shape, strict=True)], data
+        )
     except InvalidArgumentError as error:
         raise InvalidArgumentError(f"{path}: tensor {name!r}: {error}") from None
 
@@ -46,3 +51,8 @@ def _ordered(array: Array) -> "Array | Callable[[int, int], Array]":
     if array.nbytes <= _COPIED_AT_ONCE:
         return np.ascontiguousarray(array, native)
     return lambda start, stop: np.ascontiguousarray(_values.flat_run(array, start, stop), native)
+
+
+def runs(elements: int) -> Iterator[tuple[int, int]]:
+    """The starts and stops of runs that are small enough to stay in the cache."""
+    return ((start, min(start + _RUN_ELEMENTS, elements)) for start in range(0, elements, _RUN_ELEMENTS))

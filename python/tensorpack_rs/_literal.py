@@ -23,7 +23,9 @@ class PackedLiteralReader:
             raise InvalidArgumentError(f"{self._path}: the file is closed")
         return reader
 
-    def read(self, shape: Sequence[int], dtype: Any = "float32", layout: Sequence[int] | None = None) -> Array:
+    def read(
+        self, shape: Sequence[int], dtype: Any = "float32", layout: Sequence[int] | None = None
+    ) -> Array:
         """The next array, with its strides as stored. After an error the cursor is where it was.
 
         `layout` lists the dimensions from minor to major, and is row-major by default.

@@ -49,7 +49,9 @@ class Loader:
         prefetch: int = 2,
     ) -> None:
         if not isinstance(records, Records):
-            raise InvalidArgumentError(f"records is a FixedLengthRecords or TFRecords, not {type(records).__name__}")
+            raise InvalidArgumentError(
+                f"records is a FixedLengthRecords or TFRecords, not {type(records).__name__}"
+            )
         if tail not in ("pad", "drop", "uneven"):
             raise InvalidArgumentError(f'tail is "pad", "drop" or "uneven", not {tail!r}')
         self._records = records
@@ -97,7 +99,9 @@ class Loader:
     def _iterate(self, produce: Callable[[_native.Schedule], Generator[Any, None, None]]) -> Iterator[Any]:
         compressed = self._shuffle and self._window is None and self._records._records.compressed_bytes()
         if compressed > _native.MAX_INFLATED_BYTES // 2 and len(self._counts) > 1:
-            message = "a global shuffle of this much compressed data inflates files again and again: pass window="
+            message = (
+                "a global shuffle of this much compressed data inflates files again and again: pass window="
+            )
             warnings.warn(message, RuntimeWarning, stacklevel=3)
         self._progress = _Progress(self._next_start)
         return self._track(self._progress, produce(self._schedule(self._next_start)))
@@ -141,7 +145,12 @@ class Loader:
         else:
             most = -(-(total - progress.start) // step)
             position = progress.start + _arguments.integer("consumed", consumed, 0, most) * step
-        return {"version": _STATE_VERSION, "epoch": self._epoch, "position": min(position, total), **self._identity()}
+        return {
+            "version": _STATE_VERSION,
+            "epoch": self._epoch,
+            "position": min(position, total),
+            **self._identity(),
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next iteration go on from `state`, also under another `world_size` or `batch_size`."""
@@ -152,7 +161,9 @@ class Loader:
             raise UnimplementedError(f"loader state version {state['version']!r} needs a newer release")
         for key, own in identity.items():
             if state.get(key) != own:
-                raise InvalidArgumentError(f"the state has {key}={state.get(key)!r}, but this loader has {own!r}")
+                raise InvalidArgumentError(
+                    f"the state has {key}={state.get(key)!r}, but this loader has {own!r}"
+                )
         epoch = _arguments.integer("the state's epoch", state.get("epoch"))
         start = _arguments.integer("the state's position", state.get("position"), 0, identity["records"])
         self._schedule(start)
@@ -178,7 +189,9 @@ class _Sampler:
         self._loader = loader
 
     def __iter__(self) -> Iterator[Array]:
-        return self._loader._iterate(lambda schedule: (schedule.indices(step) for step in range(schedule.steps())))
+        return self._loader._iterate(
+            lambda schedule: (schedule.indices(step) for step in range(schedule.steps()))
+        )
 
     def __len__(self) -> int:
         return len(self._loader)

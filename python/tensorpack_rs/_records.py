@@ -46,7 +46,9 @@ class Records(abc.ABC):
             elif _indexing.is_listed(index):
                 index = _indexing.positions(index, self)
                 if index.ndim != 1:
-                    raise InvalidArgumentError(f"an array of record numbers has one dimension, not {index.ndim}")
+                    raise InvalidArgumentError(
+                        f"an array of record numbers has one dimension, not {index.ndim}"
+                    )
             else:
                 return _row(self[np.array([_indexing.position(index)], np.int64)], 0)
         return self._batch(self._records.gather(index))
@@ -135,6 +137,7 @@ class FixedLengthRecords(Records):
     def _open(self) -> _native.Records:
         dtype, size = self._dtype, self._sizes[0]
         self._names = None if dtype is None else dtype.names
+        forms: list[tuple[DType, tuple[int, ...]]]
         if dtype is None:
             bounds, forms = [(0, size)], [(np.dtype(np.uint8), (size,))]
         else:
@@ -178,10 +181,14 @@ class TFRecords(Records):
         index_dir: Path | None = None,
         mmap: bool = True,
     ) -> None:
-        is_valid = isinstance(features, Mapping) and all(isinstance(one, Feature) for one in features.values())
+        is_valid = isinstance(features, Mapping) and all(
+            isinstance(one, Feature) for one in features.values()
+        )
         if features is not None and not is_valid:
             raise InvalidArgumentError("features is a dict from names to tensorpack_rs.Feature")
-        self._features = None if features is None else {_arguments.name(key): features[key] for key in features}
+        self._features = (
+            None if features is None else {_arguments.name(key): features[key] for key in features}
+        )
         self._verify = bool(verify)
         self._index_dir = None if index_dir is None else os.path.abspath(_arguments.path(index_dir))
         super().__init__(paths, compression, mmap)
@@ -191,7 +198,10 @@ class TFRecords(Records):
         if self._features is not None:
             features = self._features.items()
             specs = [(name, one.dtype, one._count, one._default, one.sequence) for name, one in features]
-            forms = [(np.dtype(object if one.dtype == "bytes" else one.dtype), one.shape or ()) for _, one in features]
+            forms = [
+                (np.dtype(object if one.dtype == "bytes" else one.dtype), one.shape or ())
+                for _, one in features
+            ]
         return _native.Records.tfrecord(
             self._files, self._compression, self._mmap, self._verify, self._index_dir, specs, forms
         )

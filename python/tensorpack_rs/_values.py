@@ -29,7 +29,9 @@ def as_array(value: Any) -> Array:
         raise InvalidArgumentError(f"the value is no array: {error}") from None
     if isinstance(value, list | tuple):
         is_large = array.dtype.kind in "fc" and bool((abs(array) >= _EXACT_FLOATS).any())
-        if array.dtype.kind in "SU" or (is_large and (np.asarray(value, object) != array.astype(object)).any()):
+        if array.dtype.kind in "SU" or (
+            is_large and (np.asarray(value, object) != array.astype(object)).any()
+        ):
             return np.asarray(value, dtype=object)
     return array
 
@@ -47,7 +49,9 @@ def _encoded(element: object) -> bytes:
         return bytes(element)
     if not isinstance(element, str):
         kind = type(element).__name__
-        raise InvalidArgumentError(f"the elements are neither all strings nor all of one dtype: one is {kind}")
+        raise InvalidArgumentError(
+            f"the elements are neither all strings nor all of one dtype: one is {kind}"
+        )
     try:
         return element.encode()
     except UnicodeEncodeError as error:
@@ -89,7 +93,9 @@ def _converted(array: Array, target: _dtypes.DType) -> "Array | None":
         result = _dtypes.widened(converted)
         # NumPy compares a 64-bit integer with a float as two floats, so the way back must agree too.
         back = (result if source.dtype.kind == "c" else result.real).astype(source.dtype)
-        is_same = np.array_equal(result, source, equal_nan=True) and np.array_equal(back, source, equal_nan=True)
+        is_same = np.array_equal(result, source, equal_nan=True) and np.array_equal(
+            back, source, equal_nan=True
+        )
     return converted if is_same and _is_in_range(source, result) and _is_in_range(result, source) else None
 
 

@@ -12,7 +12,19 @@ from ._errors import InvalidArgumentError
 from ._publishing import Publisher
 
 _FORMATS = {".pbmm": "package", ".safetensors": "safetensors"}
-_FOREIGN_SUFFIXES = {".gguf", ".h5", ".hdf5", ".keras", ".npy", ".npz", ".onnx", ".pb", ".pt", ".pth", ".tflite"}
+_FOREIGN_SUFFIXES = {
+    ".gguf",
+    ".h5",
+    ".hdf5",
+    ".keras",
+    ".npy",
+    ".npz",
+    ".onnx",
+    ".pb",
+    ".pt",
+    ".pth",
+    ".tflite",
+}
 _MAX_SHARDS = 99_999
 
 
@@ -21,7 +33,9 @@ def format_for(path: str, format: str | None) -> str:
         return str(format)
     suffix = os.path.splitext(path)[1].lower()
     if suffix in _FOREIGN_SUFFIXES:
-        raise InvalidArgumentError(f"{path}: {suffix} is another tool's suffix: change it, or name the format")
+        raise InvalidArgumentError(
+            f"{path}: {suffix} is another tool's suffix: change it, or name the format"
+        )
     return _FORMATS.get(suffix, "checkpoint-v2")
 
 
@@ -63,7 +77,9 @@ class Writer(Publisher):
             self._require_open()
             self._writer.add(_items.prepare(self._path, name, array, dtype))
 
-    def add_slice(self, name: str, block: Any, start: Sequence[int], shape: Sequence[int], dtype: Any = None) -> None:
+    def add_slice(
+        self, name: str, block: Any, start: Sequence[int], shape: Sequence[int], dtype: Any = None
+    ) -> None:
         """Writes `block` at `start` of a checkpoint's tensor, whose whole shape is `shape`."""
         with self._lock:
             self._require_open()
@@ -108,7 +124,7 @@ def save(
 
 
 def merge_shards(path: Path) -> None:
-    """Completes a save by `n` writers with `shard=(i, n)`: checks the set and, for V2, publishes its index."""
+    """Completes a save by `n` writers with `shard=(i, n)`: checks the set, and publishes V2's index."""
     _native.merge_shards(_arguments.path(path))
 
 

@@ -36,6 +36,11 @@ fn set_threads(cap: usize) {
 }
 
 #[pyfunction]
+fn inflation_limit(compressed_size: u64) -> u64 {
+    tensorpack_core::io::inflation_limit(compressed_size)
+}
+
+#[pyfunction]
 fn merge_shards(py: Python, path: PathBuf) -> Result<()> {
     detached(py, || formats::merge_shards(&path))
 }
@@ -58,7 +63,7 @@ mod _native {
 
     #[pymodule_export]
     use super::{
-        latest_checkpoint,
+        inflation_limit, latest_checkpoint,
         literal::LiteralReader,
         loader::{Prefetcher, Schedule},
         merge_shards, object_graph_variables,

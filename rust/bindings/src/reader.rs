@@ -208,6 +208,11 @@ impl Reader {
         Ok(loaded)
     }
 
+    /// Fails unless all of a tensor is there.
+    fn locate(&self, py: Python, name: &str) -> Result<()> {
+        detached(py, || self.0.plan(name, None).map(drop))
+    }
+
     /// Fails unless all of a tensor is there and, for numbers, matches its checksums.
     fn verify(&self, py: Python, name: &str) -> Result<()> {
         detached(py, || self.0.plan(name, None)?.verify())

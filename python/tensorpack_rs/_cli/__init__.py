@@ -1,0 +1,93 @@
+"""The `tensorpack-rs` command. Each module beside this one is a subcommand, or serves them all."""
+
+import argparse
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from .. import __version__
+from .._errors import DataLossError, Error
+from . import convert, diff, inspect, records, verify
+from .output import DAMAGED, WRONG_CALL, complain
+
+_COMMANDS = (inspect, verify, diff, convert, records)
+_EPILOG = """\
+examples:
+  tensorpack-rs inspect training_folder/
+  tensorpack-rs verify model.ckpt.index
+  tensorpack-rs convert model.ckpt model.safetensors --drop-optimizer --clean-names
+  tensorpack-rs diff model.ckpt model.safetensors
+  tensorpack-rs records 'train-*.tfrecord'
+
+A PATH may be any of a checkpoint's files, its prefix, its folder or a SavedModel.
+The exit code is 0 for success, 1 for damage or a difference, and 2 for a wrong
+call or an unreadable path."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        complain(f"{message} (see {self.prog} --help)")
+        sys.exit(WRONG_CALL)
+
+
+def _parser() -> argparse.ArgumentParser:
+    layout = argparse.RawDescriptionHelpFormatter
+    summary = "Inspect, verify, compare and convert TensorFlow's files, without TensorFlow."
+    parser = _Parser(prog="tensorpack-rs", description=summary, epilog=_EPILOG, formatter_class=layout)
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in _COMMANDS:
+        # Abbreviated flags would stop working as soon as a new flag made them ambiguous.
+        command = commands.add_parser(
+            module.__name__.rpartition(".")[2],
+            help=module.SUMMARY,
+            description=module.SUMMARY,
+            epilog=f"examples:\n{module.EXAMPLES}",
+            formatter_class=layout,
+            allow_abbrev=False,
+        )
+        module.declare(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _parser()
+    arguments, rest = parser.parse_known_args(argv)
+    # argparse ends a list of globs or paths at the first flag, but people go on after it.
+    listed = getattr(arguments, "globs", getattr(arguments, "paths", None))
+    if rest and (listed is None or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if listed is not None:
+        listed.extend(rest)
+    return arguments
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            arguments = _arguments(argv)
+            code: int = arguments.run(arguments)
+            return code
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes once more at exit, which must find somewhere to write.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + getattr(signal, "SIGPIPE", 0)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except Error as error:
+        complain(str(error))
+        return DAMAGED if isinstance(error, DataLossError) else WRONG_CALL
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        return WRONG_CALL
+    except MemoryError as error:
+        complain(f"out of memory: {error}")
+        return WRONG_CALL

@@ -1,0 +1,126 @@
+"""`tensorpack-rs diff`."""
+
+import argparse
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import _dtypes
+from .._dtypes import Array
+from .._errors import InvalidArgumentError
+from .._items import runs
+from .._source import Source, open_source
+from . import output
+from .output import counted, say
+
+SUMMARY = "compare two files' tensors, across formats"
+EXAMPLES = """\
+  tensorpack-rs diff model.ckpt model.safetensors
+  tensorpack-rs diff model.ckpt-900 model.ckpt-1000 --atol 1e-6
+
+Values a and b agree if |a - b| <= ATOL + RTOL * |b|, or if both are NaN."""
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("a", metavar="A")
+    parser.add_argument("b", metavar="B")
+    parser.add_argument("--atol", type=float, default=0.0, help="absolute tolerance (default 0)")
+    parser.add_argument("--rtol", type=float, default=0.0, help="relative tolerance (default 0)")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if not (arguments.atol >= 0 and arguments.rtol >= 0):
+        raise InvalidArgumentError("a tolerance is zero or more")
+    a, b = open_source(arguments.a), open_source(arguments.b)
+    in_a, in_b = set(a.names(True)), set(b.names(True))
+    shared = sorted(in_a & in_b)
+    with output.progress("comparing", sum(math.prod(a.describe(name)[1]) for name in shared)) as advance:
+        compared = [_compare(a, b, name, arguments.atol, arguments.rtol, advance) for name in shared]
+    different = [found for found in compared if {"dtypes", "shapes"} & found.keys() or found.get("differing")]
+    gaps = [found["max_difference"] for found in compared if "max_difference" in found]
+    result = {
+        "equal": in_a == in_b and not different,
+        "only_in_a": sorted(in_a - in_b),
+        "only_in_b": sorted(in_b - in_a),
+        "different": different,
+        "not_compared": [found["name"] for found in compared if len(found) == 1],
+        "compared": len(shared),
+        "max_difference": max(gaps, default=0),
+    }
+    if arguments.json:
+        output.print_json(result)
+    else:
+        _show(result)
+    return output.SUCCESS if result["equal"] else output.DAMAGED
+
+
+def _compare(
+    a: Source, b: Source, name: str, atol: float, rtol: float, advance: Callable[[int], None]
+) -> dict[str, Any]:
+    (dtype, shape), (other_dtype, other_shape) = a.describe(name), b.describe(name)
+    found: dict[str, Any] = {"name": name}
+    if dtype != other_dtype:
+        found["dtypes"] = [dtype, other_dtype]
+    if shape != other_shape:
+        found["shapes"] = [shape, other_shape]
+    elif dtype == other_dtype == "string":
+        is_different = a.read(name, None, None) != b.read(name, None, None)
+        found |= {"differing": int(np.sum(is_different)), "elements": math.prod(shape)}
+    elif dtype in _dtypes.NUMBERS and other_dtype in _dtypes.NUMBERS:
+        found |= {"differing": 0, "elements": math.prod(shape), "max_difference": 0}
+        for start, stop in runs(math.prod(shape)):
+            left, right = a.read_flat(name, start, stop), b.read_flat(name, start, stop)
+            if left.dtype != right.dtype or left.tobytes() != right.tobytes():
+                differing, largest = _compare_run(_dtypes.widened(left), _dtypes.widened(right), atol, rtol)
+                found["differing"] += differing
+                found["max_difference"] = max(found["max_difference"], largest)
+            advance(stop - start)
+    return found
+
+
+def _compare_run(a: Array, b: Array, atol: float, rtol: float) -> tuple[int, float]:
+    """How many values disagree, and the largest difference. A NaN is infinitely far from any number."""
+    common = np.result_type(a, b)
+    with np.errstate(all="ignore"):
+        if common.kind in "iu":
+            # Exact even for 64 bits: the wrapped difference is right, since the true one is not negative.
+            gaps = np.maximum(a, b).astype(np.uint64) - np.minimum(a, b).astype(np.uint64)
+            is_close = gaps <= atol + rtol * abs(b.astype(np.float64))
+        else:
+            a, b = (side.astype(np.result_type(common, np.float64)) for side in (a, b))
+            is_same = (a == b) | np.isnan(a) & np.isnan(b)
+            gaps = np.where(is_same, 0, np.nan_to_num(abs(a - b), nan=np.inf, posinf=np.inf))
+            is_close = is_same | np.isfinite(gaps) & (gaps <= atol + rtol * abs(b))
+    return int(is_close.size - is_close.sum()), gaps.max().item()
+
+
+def _show(result: dict[str, Any]) -> None:
+    rows = [[name, f"only in {side}"] for side in "AB" for name in result[f"only_in_{side.lower()}"]]
+    for found in result["different"]:
+        facts = [
+            f"{what} {found[f'{what}s'][0]} vs {found[f'{what}s'][1]}"
+            for what in ("dtype", "shape")
+            if f"{what}s" in found
+        ]
+        if found.get("differing"):
+            facts.append(f"{found['differing']:,} of {counted(found['elements'], 'value')}")
+        if found.get("max_difference"):
+            facts.append(f"largest difference {output.number(found['max_difference'])}")
+        rows.append([found["name"], ", ".join(facts)])
+    if rows:
+        output.table(["name", "difference"], rows)
+        say()
+    for name in result["not_compared"]:
+        say(f"not compared, since its values cannot be read: {name}")
+    largest = f", largest difference {output.number(result['max_difference'])}" * bool(
+        result["max_difference"]
+    )
+    if result["equal"]:
+        say(f"equal: {counted(result['compared'] - len(result['not_compared']), 'tensor')}{largest}")
+    else:
+        sides = f"{len(result['only_in_a'])} only in A, {len(result['only_in_b'])} only in B"
+        shared = counted(result["compared"], "shared tensor")
+        say(f"different: {len(result['different'])} of {shared}, {sides}{largest}")

@@ -1,0 +1,132 @@
+"""`tensorpack-rs inspect`."""
+
+import argparse
+import math
+import os
+import sys
+from typing import Any
+
+import numpy as np
+
+from .. import _dtypes, _training
+from .._errors import DataLossError, InvalidArgumentError, UnimplementedError
+from .._source import Source, open_source
+from . import output, statistics
+from .output import counted, say
+
+SUMMARY = "list a file's tensors"
+EXAMPLES = """\
+  tensorpack-rs inspect training_folder/
+  tensorpack-rs inspect model.ckpt '*/kernel' --stats
+  tensorpack-rs inspect model.ckpt global_step --values"""
+
+_MOST_FILES = 8
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH")
+    parser.add_argument(
+        "globs", metavar="GLOB", nargs="*", default=[], help="show only the names that match one"
+    )
+    parser.add_argument(
+        "--stats", action="store_true", help="add min, max, mean, NaN and Inf counts and a histogram"
+    )
+    parser.add_argument(
+        "--values", action="store_true", help="print the values, shortened unless with --json"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    source = open_source(arguments.path)
+    # What can be shown is, and then the first damage is reported.
+    damage: list[DataLossError] = []
+    known, variables = source.names(False), {}
+    try:
+        source.names(True)
+        variables = {key: name for key, name, _ in _training.variables(source, known)}
+    except DataLossError as error:
+        damage.append(error)
+
+    def is_wanted(name: str) -> bool:
+        forms = (name, variables.get(name) or name)
+        return not arguments.globs or any(
+            _training.matches(form, glob) for form in forms for glob in arguments.globs
+        )
+
+    tensors = [_describe(source, name, variables.get(name)) for name in known if is_wanted(name)]
+    if arguments.globs and not tensors and not damage:
+        raise InvalidArgumentError(
+            f"none of the {len(known)} names matches {' or '.join(map(repr, arguments.globs))}"
+        )
+    elements = sum(math.prod(tensor["shape"]) for tensor in tensors)
+    with output.progress("reading", elements if arguments.stats else 0) as advance:
+        for tensor in tensors:
+            name, count = tensor["name"], math.prod(tensor["shape"])
+            try:
+                source.locate(name)
+                if arguments.stats and tensor["dtype"] in _dtypes.NUMBERS:
+                    tensor["stats"] = statistics.summarize(source, name, count, advance)
+                if arguments.values:
+                    tensor["values"] = _values(source, name, arguments.json)
+            except UnimplementedError:
+                pass
+            except DataLossError as error:
+                damage.append(error)
+
+    totals = {
+        "tensors": len(tensors),
+        "elements": elements,
+        "nbytes": sum(tensor["nbytes"] for tensor in tensors),
+    }
+    if arguments.json:
+        files = {"format": source.format, "path": source.path, "files": source.files}
+        output.print_json({**files, "tensors": tensors, "totals": totals})
+    else:
+        _show(source, tensors, totals, arguments.stats)
+    return output.conclude(damage)
+
+
+def _describe(source: Source, name: str, variable: str | None) -> dict[str, Any]:
+    (dtype, shape), (nbytes, _, slices) = source.describe(name), source.storage(name)
+    tensor = {"name": name, "dtype": dtype, "shape": shape, "nbytes": nbytes, "slices": slices}
+    return tensor | {"variable": variable} if variable else tensor
+
+
+def _values(source: Source, name: str, is_json: bool) -> Any:
+    array = source.read(name, None, None)
+    if is_json:
+        return (array if array.dtype.kind in "Ob" else _dtypes.widened(array)).tolist()
+    formatter: Any = {"object": lambda text: f"{text[:200]!r}{'...' * (len(text) > 200)}"}
+    return np.array2string(array, formatter=formatter)
+
+
+def _show(source: Source, tensors: list[dict[str, Any]], totals: dict[str, int], has_stats: bool) -> None:
+    files = [os.path.basename(file) for file in source.files]
+    say(f"format: {source.format}")
+    more = f" and {len(files) - _MOST_FILES} more" * (len(files) > _MOST_FILES)
+    say(f"files:  {', '.join(files[:_MOST_FILES])}{more}")
+    say()
+    has_variables = any("variable" in tensor for tensor in tensors)
+    numbers = ["min", "max", "mean", "nan", "inf"] * has_stats
+    rows = []
+    for tensor in tensors:
+        row = [
+            tensor["name"],
+            *[tensor.get("variable", "")] * has_variables,
+            tensor["dtype"],
+            str(tensor["shape"]),
+        ]
+        row += [output.size(tensor["nbytes"]), str(len(tensor["slices"]))]
+        stats = tensor.get("stats", {})
+        row += [output.number(stats.get(key)) for key in numbers]
+        rows.append(row + [statistics.sparkline(stats.get("histogram", []), sys.stdout.encoding)] * has_stats)
+    headings = ["name", *["variable"] * has_variables, "dtype", "shape", "size", "slices", *numbers]
+    output.table(headings + ["histogram"] * has_stats, rows, right=["size", "slices", *numbers])
+    say()
+    counts = f"{counted(totals['tensors'], 'tensor')}, {counted(totals['elements'], 'element')}"
+    say(f"{counts}, {output.size(totals['nbytes'])}")
+    for tensor in tensors:
+        if "values" in tensor:
+            for line in ("", f"{tensor['name']} =", *tensor["values"].split("\n")):
+                say(line)

@@ -1,0 +1,118 @@
+"""`tensorpack-rs records`."""
+
+import argparse
+import itertools
+import json
+import warnings
+from typing import Any
+
+import numpy as np
+
+from .. import _arguments
+from .._features import Feature, Ragged
+from .._records import TFRecords
+from . import output
+from .output import counted, say
+
+SUMMARY = "count TFRecords, and show their features and the first of them"
+EXAMPLES = """\
+  tensorpack-rs records train.tfrecord --head 1
+  tensorpack-rs records 'train-*.tfrecord' --index-dir indexes/"""
+
+_SHOWN_VALUES = 8
+_SHOWN_BYTES = 60
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", metavar="PATH", nargs="+", help="files or globs")
+    parser.add_argument(
+        "--head", metavar="N", type=int, default=3, help="how many records to show (default 3)"
+    )
+    parser.add_argument(
+        "--index-dir", metavar="DIR", help="also build the index that TFRecords(index_dir=DIR) uses"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    head = _arguments.integer("--head", arguments.head)
+    raw = TFRecords(arguments.paths, index_dir=arguments.index_dir)
+    with output.progress("reading", 0):
+        count, damage, others, surveyed = raw._records.survey(True)
+        if arguments.index_dir is not None and not damage:
+            len(raw)
+    if damage and not count:
+        raise damage[0]
+    features: list[dict[str, Any]] = [
+        {"name": name, "sequence": sequence, "kinds": kinds, "records": records, "lengths": lengths or (0, 0)}
+        for name, sequence, kinds, records, lengths in surveyed
+    ]
+    # A feature that is of two kinds, or of none, cannot be asked for.
+    specs = {one["name"]: _spec(one, count - others) for one in features if len(one["kinds"]) == 1}
+    code = "".join(f"    {_literal(name)}: tp.{spec!r},\n" for name, spec in specs.items())
+    reader = TFRecords(arguments.paths, specs) if specs and not others else raw
+    with warnings.catch_warnings(action="ignore"):
+        first = list(itertools.islice(reader.salvage(), min(head, count)))
+
+    summary = {
+        "count": count,
+        "files": [label for _, label, _ in raw._files],
+        "not_examples": others,
+        "features": features,
+        "code": f"features = {{\n{code}}}" if specs else None,
+    }
+    if arguments.json:
+        output.print_json(summary | {"head": _plain(first), "problems": [str(error) for error in damage]})
+    else:
+        _show(summary, first)
+    return output.conclude(damage)
+
+
+def _spec(feature: dict[str, Any], examples: int) -> Feature:
+    fewest, most = feature["lengths"]
+    is_fixed = fewest == most > 0 and feature["records"] == examples
+    shape = None if not is_fixed else () if most == 1 else (most,)
+    return Feature(feature["kinds"][0], shape, sequence=feature["sequence"])
+
+
+def _literal(name: str) -> str:
+    return json.dumps(name, ensure_ascii=False) if name.isprintable() else ascii(name)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list | Ragged):
+        return [_plain(item) for item in value]
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, list):
+        more = f", ... {len(value):,} in all" * (len(value) > _SHOWN_VALUES)
+        return f"[{', '.join(map(_short, value[:_SHOWN_VALUES]))}{more}]"
+    if isinstance(value, bytes):
+        return repr(value[:_SHOWN_BYTES]) + f"... {output.size(len(value))}" * (len(value) > _SHOWN_BYTES)
+    return output.number(value)
+
+
+def _show(summary: dict[str, Any], first: list[Any]) -> None:
+    others = f", of which {summary['not_examples']:,} are no Example" * bool(summary["not_examples"])
+    say(f"{counted(summary['count'], 'record')} in {counted(len(summary['files']), 'file')}{others}")
+    rows = []
+    for feature in summary["features"]:
+        fewest, most = feature["lengths"]
+        length = f"{fewest}{f' to {most}' * (most > fewest)}{' a step' * feature['sequence']}"
+        rows.append(
+            [feature["name"], " or ".join(feature["kinds"]) or "unset", length, f"{feature['records']:,}"]
+        )
+    if rows:
+        say()
+        output.table(["feature", "kind", "length", "records"], rows, right=["length", "records"])
+    if summary["code"]:
+        print(f"\n{summary['code']}")
+    for number, record in enumerate(_plain(first)):
+        say()
+        say(f"record {number}:")
+        for name, value in record.items() if isinstance(record, dict) else [("bytes", record)]:
+            say(f"  {name}: {_short(value)}")

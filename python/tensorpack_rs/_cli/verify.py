@@ -1,0 +1,121 @@
+"""`tensorpack-rs verify`."""
+
+import argparse
+import contextlib
+from typing import Any
+
+from .._errors import DataLossError, Error, FormatError
+from .._records import TFRecords
+from .._source import Source, open_source
+from . import output
+from .output import counted, say
+
+SUMMARY = "check every checksum, shard and slice of a tensor or TFRecord file"
+EXAMPLES = """\
+  tensorpack-rs verify training_folder/
+  tensorpack-rs verify 'train-*.tfrecord' --json"""
+
+# Words of our own error messages, and what usually leads to them. The first three stand in for the data.
+_CAUSES = {
+    "Git LFS pointer": "the repository was cloned without Git LFS",
+    "an HTML page": "the download saved an error page",
+    "an XML document": "the download saved an error page",
+    "gunzip": "the files were compressed one by one",
+    "is missing": "a file was not copied, or was renamed",
+    "cut short": "a cut download or copy",
+    "two saves": "files of two saves were mixed",
+    "were saved": "a shard is missing, or a slice was never written",
+    "which is not there": "the checkpoint was removed, or was not copied",
+}
+_STAND_INS = list(_CAUSES)[:3]
+_CHANGED = "bytes were changed on the disk or on their way"
+_MIXED = "the index is from another save than the data"
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help="a tensor file, or TFRecord files")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    try:
+        verdict = _verify(arguments.path)
+    except (DataLossError, FormatError) as error:
+        if isinstance(error, FormatError) and not any(words in str(error) for words in _STAND_INS):
+            raise
+        verdict = {"format": None, "checksums": None, "problems": [_problem(None, error)]}
+    problems = verdict["problems"]
+    if arguments.json:
+        output.print_json({"path": arguments.path, "ok": not problems, **verdict})
+    else:
+        _show(arguments.path, verdict)
+    return output.DAMAGED if problems else output.SUCCESS
+
+
+def _verify(path: str) -> dict[str, Any]:
+    try:
+        source = open_source(path)
+    except (FormatError, FileNotFoundError) as refusal:
+        # Only finding a sound record tells a TFRecord file with a damaged start from any other file.
+        with (
+            contextlib.suppress(FormatError, FileNotFoundError, IsADirectoryError),
+            output.progress("verifying", 0),
+        ):
+            count, damage, _, _ = TFRecords(path)._records.survey(False)
+            if count or "TFRecords" in str(refusal):
+                problems = [_problem(None, error) for error in damage]
+                return {"format": "tfrecord", "checksums": True, "records": count, "problems": problems}
+        raise
+    return _verify_tensors(source)
+
+
+def _verify_tensors(source: Source) -> dict[str, Any]:
+    names = source.names(False)
+    sizes = [source.storage(name)[0] for name in names]
+    with output.progress("verifying", sum(sizes)) as advance:
+        # This loop only moves the bar: checksums that pass here are not computed again below.
+        for name, size in zip(names, sizes, strict=True):
+            with contextlib.suppress(Error):
+                source.verify(name)
+            advance(size)
+        found = source.check()
+    # Chance damage hits a few tensors. The data of another step differs in most of them.
+    mismatched = {name for name, error in found if "checksum mismatch" in str(error)}
+    mismatch = _CHANGED
+    if source.format == "checkpoint-v2":
+        is_widespread = len(mismatched) > 1 and 2 * len(mismatched) >= sum(size > 0 for size in sizes)
+        mismatch = _MIXED if is_widespread else f"{_CHANGED}, or {_MIXED}"
+    problems = [_problem(name, error, mismatch) for name, error in found]
+    return {
+        "format": source.format,
+        "checksums": source.has_checksums(),
+        "tensors": len(names),
+        "problems": problems,
+    }
+
+
+def _problem(tensor: str | None, error: Error, otherwise: str = _CHANGED) -> dict[str, Any]:
+    cause = next((cause for words, cause in _CAUSES.items() if words in str(error)), otherwise)
+    return {"tensor": tensor, "message": str(error), "cause": cause}
+
+
+def _show(path: str, verdict: dict[str, Any]) -> None:
+    problems = verdict["problems"]
+    by_cause: dict[str, list[str]] = {}
+    for problem in problems:
+        by_cause.setdefault(problem["cause"], []).append(problem["message"])
+    for cause, messages in by_cause.items():
+        for message in messages:
+            say(message)
+        say(f"  likely cause: {cause}")
+    facts = [verdict["format"]] if verdict["format"] else []
+    facts += [counted(verdict["tensors"], "tensor")] if "tensors" in verdict else []
+    facts += (
+        [counted(verdict["records"], "sound record" if problems else "record")]
+        if "records" in verdict
+        else []
+    )
+    state = f"DAMAGED, {counted(len(problems), 'problem')}" if problems else "OK"
+    say(f"{path}: {state}" + f" ({', '.join(facts)})" * bool(facts))
+    if verdict["checksums"] is False:
+        say("This file has no checksums: its structure was checked, but a changed value would go unnoticed.")

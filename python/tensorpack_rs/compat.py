@@ -1,0 +1,105 @@
+"""The checkpoint functions of `tf.train`, so that a porting script changes one import.
+
+They answer as TensorFlow's do, and raise this library's errors.
+"""
+
+import os
+import warnings
+from typing import Any
+
+import numpy as np
+
+from . import _arguments, _dtypes, _native, _reader
+from ._arguments import Path
+from ._errors import FormatError
+
+__all__ = ["latest_checkpoint", "list_variables", "load_checkpoint", "load_variable"]
+
+_PROTO_NAMES = {"float32": "FLOAT", "float64": "DOUBLE", "float16": "HALF"}
+
+
+class _DType:
+    """The part of `tf.DType` that porting scripts use."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.is_floating = name in _dtypes.FLOATS
+        self.is_integer = name in _dtypes.INTEGERS
+
+    @property
+    def as_numpy_dtype(self) -> Any:
+        dtype = _dtypes.parse(self.name)
+        return np.dtype([(self.name, dtype)]) if self.name in _dtypes.QUANTIZED else dtype.type
+
+    def __eq__(self, other: object) -> bool:
+        try:
+            return self.name == (getattr(other, "name", None) or _dtypes.resolve(other))
+        except ValueError:
+            return self.name == other
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        return f"tf.{self.name}"
+
+    def __str__(self) -> str:
+        return f"<dtype: {self.name!r}>"
+
+
+class _CheckpointReader:
+    def __init__(self, file: _reader.TensorFile) -> None:
+        self._file = file
+
+    def has_tensor(self, name: str | bytes) -> bool:
+        return _text(name) in self._file
+
+    def get_tensor(self, name: str | bytes) -> Any:
+        """A writable array or, for a scalar, a NumPy scalar or `bytes`."""
+        array = self._file.read(_text(name))
+        return array if array.ndim else array[()]
+
+    def get_variable_to_shape_map(self) -> dict[str, list[int]]:
+        return {name: self._file._reader.describe(name)[1] for name in self._file}
+
+    def get_variable_to_dtype_map(self) -> dict[str, _DType]:
+        return {name: _DType(self._file._reader.describe(name)[0]) for name in self._file}
+
+    def debug_string(self) -> bytes:
+        lines = []
+        for name in self._file:
+            dtype, shape = self._file._reader.describe(name)
+            lines.append(
+                f"{name} (DT_{_PROTO_NAMES.get(dtype, dtype.upper())}) [{','.join(map(str, shape))}]\n"
+            )
+        return "".join(lines).encode()
+
+
+def _text(name: str | bytes) -> str:
+    return name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
+
+
+def load_checkpoint(ckpt_dir_or_file: Path) -> _CheckpointReader:
+    """A reader with `get_tensor`, `has_tensor`, `debug_string` and the `get_variable_to_*_map` methods."""
+    return _CheckpointReader(_reader.open(ckpt_dir_or_file))
+
+
+def list_variables(ckpt_dir_or_file: Path) -> list[tuple[str, list[int]]]:
+    """Each name and shape, sorted by name."""
+    return list(load_checkpoint(ckpt_dir_or_file).get_variable_to_shape_map().items())
+
+
+def load_variable(ckpt_dir_or_file: Path, name: str) -> Any:
+    """One tensor. A final ":0" in `name` is ignored."""
+    return load_checkpoint(ckpt_dir_or_file).get_tensor(name.removesuffix(":0"))
+
+
+def latest_checkpoint(checkpoint_dir: Path, latest_filename: str | None = None) -> str | None:
+    """The prefix that the folder's state file names, or None if either is not there."""
+    state = os.path.join(_arguments.path(checkpoint_dir), latest_filename or "checkpoint")
+    try:
+        return _native.latest_checkpoint(state) if os.path.isfile(state) else None
+    except FormatError as error:
+        # TensorFlow logs this and goes on.
+        warnings.warn(str(error), RuntimeWarning, stacklevel=2)
+        return None

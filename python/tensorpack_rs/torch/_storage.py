@@ -1,0 +1,208 @@
+"""Storage plug-ins for `torch.distributed.checkpoint`."""
+
+import dataclasses
+import glob
+import io
+import os
+from typing import Any
+
+import torch
+from torch.distributed.checkpoint import metadata as md
+from torch.distributed.checkpoint import storage
+from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner
+from torch.distributed.checkpoint.planner import (
+    LoadItemType,
+    LoadPlan,
+    LoadPlanner,
+    ReadItem,
+    SavePlan,
+    SavePlanner,
+)
+from torch.futures import Future
+
+from .. import _arguments, _native, _reader, _writer
+from .._arguments import Path, Paths
+from .._errors import DataLossError, InvalidArgumentError, UnimplementedError
+from .._indexing import Axis
+from . import _objects, _tensors
+
+
+def _done(result: Any) -> Future[Any]:
+    future: Future[Any] = Future()
+    future.set_result(result)
+    return future
+
+
+def _is_local(checkpoint_id: Path) -> bool:
+    return "://" not in os.fspath(checkpoint_id)
+
+
+def _local(path: Path) -> str:
+    if not _is_local(_arguments.path(path)):
+        raise InvalidArgumentError(f"{path}: only file systems are supported")
+    return _arguments.path(path)
+
+
+class StorageWriter(storage.StorageWriter):
+    """Makes `dcp.save` write one V2 checkpoint with prefix `path`, a shard a rank.
+
+    All ranks must see one file system. Nothing is published until every rank has finished, and an
+    existing checkpoint is never overwritten. `durable=False` skips the sync to disk.
+    """
+
+    def __init__(self, path: Path, *, durable: bool = True) -> None:
+        self._durable = durable
+        self.reset(path)
+
+    def reset(self, checkpoint_id: Path | None = None) -> None:
+        if checkpoint_id is not None:
+            # An asynchronous save must not follow a change of folder. A final slash stays, and is refused.
+            self._path = os.path.join(os.getcwd(), _local(checkpoint_id)).removesuffix(".index")
+
+    def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
+        if not kwargs.get("use_collectives", True):
+            raise UnimplementedError(
+                "the ranks' shards are merged into one index, which needs use_collectives=True"
+            )
+
+    def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
+        return plan
+
+    def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
+        # No rank has written yet, so whatever is there is from another save, perhaps of another size.
+        path, pattern = self._path, glob.escape(self._path)
+        if os.path.exists(f"{path}.index"):
+            raise InvalidArgumentError(
+                f"{path} is a complete checkpoint: save under another path, "
+                f"or remove {path}.index and {path}.data-*"
+            )
+        if glob.glob(f"{pattern}.data-*-of-*") or glob.glob(f"{pattern}.part-*-of-*"):
+            raise InvalidArgumentError(
+                f"an earlier save did not finish: remove {path}.data-* and {path}.part-*"
+            )
+        return [dataclasses.replace(plan, storage_data=(rank, len(plans))) for rank, plan in enumerate(plans)]
+
+    def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[storage.WriteResult]]:
+        results = []
+        shard, durable = plan.storage_data, self._durable
+        with _writer.Writer(self._path, format="checkpoint-v2", shard=shard, durable=durable) as writer:
+            for item in plan.items:
+                name, data = item.index.fqn, planner.resolve_data(item)
+                if isinstance(data, io.BytesIO):
+                    writer.add(name, encoded := _objects.encode(data))
+                    size = len(encoded)
+                else:
+                    assert item.tensor_data is not None
+                    start, shape = item.tensor_data.chunk.offsets, item.tensor_data.size
+                    array = _tensors.to_array(name, data)
+                    # An uneven split leaves some ranks an empty shard, whose shape and place mean nothing.
+                    if array.size:
+                        writer.add_slice(name, array, start, shape)
+                    elif not shape.numel() and not any(start):
+                        writer.add(name, array.reshape(shape))
+                    size = array.nbytes
+                results.append(storage.WriteResult(index=item.index, size_in_bytes=size, storage_data=None))
+        return _done(results)
+
+    def finish(self, metadata: md.Metadata, results: list[list[storage.WriteResult]]) -> None:
+        _writer.merge_shards(self._path)
+
+    @classmethod
+    def validate_checkpoint_id(cls, checkpoint_id: Path) -> bool:
+        return _is_local(checkpoint_id)
+
+
+class StorageReader(storage.StorageReader):
+    """Makes `dcp.load` read any file that `tensorpack_rs.open` does, on any ranks and placement.
+
+    Each rank touches only the stored slices that it needs. Pass `mmap=False` on a network file
+    system. Objects of classes that had to be pickled are refused unless `allow_pickle`.
+    """
+
+    def __init__(self, path: Paths, *, mmap: bool = True, allow_pickle: bool = False) -> None:
+        self._path = path
+        self._mmap = mmap
+        self._allow_pickle = allow_pickle
+        self._file: _reader.TensorFile | None = None
+
+    def reset(self, checkpoint_id: Path | None = None) -> None:
+        self._file = None
+        if checkpoint_id is not None:
+            self._path = _local(checkpoint_id)
+
+    def read_metadata(self) -> md.Metadata:
+        self._file = _reader.open(self._path, mmap=self._mmap)
+        entries: dict[str, md.TensorStorageMetadata | md.BytesStorageMetadata] = {}
+        for name in self._file:
+            dtype_name, shape = self._file._reader.describe(name)
+            dtype, size = _tensors.torch_dtype(dtype_name), torch.Size(shape)
+            if dtype is None:
+                entries[name] = md.BytesStorageMetadata()
+                continue
+            # One chunk, however it is stored: our engine finds the slices, and refuses a gap, where
+            # torch's planner would leave that part of the tensor as it was.
+            chunks = [md.ChunkStorageMetadata(torch.Size([0] * len(shape)), size)]
+            entries[name] = md.TensorStorageMetadata(md.TensorProperties(dtype), size, chunks)
+        return md.Metadata(entries, planner_data={name: (name,) for name in entries})
+
+    def set_up_storage_reader(
+        self, metadata: md.Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
+    ) -> None:
+        pass
+
+    def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
+        return plan
+
+    def prepare_global_plan(self, plans: list[LoadPlan]) -> list[LoadPlan]:
+        return plans
+
+    def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
+        file = _reader.open(self._path, mmap=self._mmap) if self._file is None else self._file
+        reader, self._file = file._reader, None
+        # Another planner may hand out one staging buffer again and again.
+        may_batch = getattr(planner, "supports_batched_resolve", type(planner) is DefaultLoadPlanner)
+        tensors = [item for item in plan.items if item.type == LoadItemType.TENSOR]
+        for batch in [tensors] if may_batch else [[item] for item in tensors]:
+            _fill(reader, batch, planner)
+        for item in plan.items:
+            if item.type == LoadItemType.BYTE_IO:
+                planner.load_bytes(item, self._object(reader, item.storage_index.fqn))
+        return _done(None)
+
+    def _object(self, reader: _native.Reader, name: str) -> io.BytesIO:
+        stored = reader.read(name, None, None)
+        try:
+            if stored.dtype != object:
+                raise UnimplementedError(f"torch has no dtype for {stored.dtype}")
+            return _objects.decode(stored.tolist(), self._allow_pickle)
+        except (DataLossError, UnimplementedError) as error:
+            raise type(error)(f"{reader.path}: tensor {name!r}: {error}") from None
+
+    @classmethod
+    def validate_checkpoint_id(cls, checkpoint_id: Path) -> bool:
+        return _is_local(checkpoint_id)
+
+
+def _fill(reader: _native.Reader, items: list[ReadItem], planner: LoadPlanner) -> None:
+    """Reads straight into the tensors that allow it, all in one call, and copies into the others."""
+    direct, targets = [], [planner.resolve_tensor(item).detach() for item in items]
+    for item, target in zip(items, targets, strict=True):
+        name = item.storage_index.fqn
+        if target.shape != item.lengths:
+            raise InvalidArgumentError(
+                f"tensor {name!r}: {tuple(item.lengths)} does not fit {tuple(target.shape)}"
+            )
+        if not target.numel():
+            continue
+        axes: list[Axis] = [
+            (at, 1, count, False) for at, count in zip(item.storage_offsets, item.lengths, strict=True)
+        ]
+        is_plain = target.is_cpu and target.is_contiguous() and not target.is_conj() and not target.is_neg()
+        if is_plain and target.dtype == _tensors.torch_dtype(reader.describe(name)[0]):
+            direct.append((name, axes, _tensors.to_array(name, target)))
+        else:
+            target.copy_(_tensors.from_array(reader.read(name, axes, None)))
+    reader.read_into(direct)
+    for item, target in zip(items, targets, strict=True):
+        torch.autograd.graph.increment_version(target)
+        planner.commit_tensor(item, target)
