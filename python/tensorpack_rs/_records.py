@@ -43,7 +43,7 @@ class Records(abc.ABC):
             if isinstance(index, slice):
                 steps = _indexing.steps(index, len(self))
                 index = np.arange(steps.start, steps.stop, steps.step, dtype=np.int64)
-            elif _indexing.is_listed(index):
+            elif _indexing.is_listed(index) and not isinstance(index, tuple):
                 index = _indexing.positions(index, self)
                 if index.ndim != 1:
                     raise InvalidArgumentError(

@@ -27,13 +27,18 @@ def as_array(value: Any) -> Array:
         array = np.asarray(value, dtype=object if isinstance(first, bytes | str) else None)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InvalidArgumentError(f"the value is no array: {error}") from None
-    if isinstance(value, list | tuple):
-        is_large = array.dtype.kind in "fc" and bool((abs(array) >= _EXACT_FLOATS).any())
-        if array.dtype.kind in "SU" or (
-            is_large and (np.asarray(value, object) != array.astype(object)).any()
-        ):
-            return np.asarray(value, dtype=object)
+    if isinstance(value, list | tuple) and (array.dtype.kind in "SU" or _was_rounded(value, array)):
+        return np.asarray(value, dtype=object)
     return array
+
+
+def _was_rounded(value: Any, array: Array) -> bool:
+    if array.dtype.kind not in "fc":
+        return False
+    is_large = abs(array) >= np.float64(_EXACT_FLOATS)
+    return bool(
+        is_large.any() and (np.asarray(value, object)[is_large] != array[is_large].astype(object)).any()
+    )
 
 
 def strings(array: Array) -> list[bytes]:

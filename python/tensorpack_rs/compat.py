@@ -66,12 +66,13 @@ class _CheckpointReader:
         return {name: _DType(self._file._reader.describe(name)[0]) for name in self._file}
 
     def debug_string(self) -> bytes:
+        """A line a tensor. TensorFlow also lists the binary keys of V2 slices."""
         lines = []
         for name in self._file:
-            dtype, shape = self._file._reader.describe(name)
-            lines.append(
-                f"{name} (DT_{_PROTO_NAMES.get(dtype, dtype.upper())}) [{','.join(map(str, shape))}]\n"
-            )
+            dtype, shape, _, slices, _ = self._file.info(name)
+            has_slices = self._file.format == "checkpoint-v1" and len(slices) > 1
+            line = f"{name} (DT_{_PROTO_NAMES.get(dtype, dtype.upper())}) [{','.join(map(str, shape))}]"
+            lines.append(line + f", {len(slices)} slices" * has_slices + "\n")
         return "".join(lines).encode()
 
 

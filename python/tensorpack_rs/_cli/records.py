@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import _arguments
+from .._errors import FormatError
 from .._features import Feature, Ragged
 from .._records import TFRecords
 from . import output
@@ -42,7 +43,8 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.index_dir is not None and not damage:
             len(raw)
     if damage and not count:
-        raise damage[0]
+        is_foreign = "record 0 at offset 0: the checksum of its length" in str(damage[0])
+        raise FormatError(f"{raw._files[0][1]}: not a TFRecord file") if is_foreign else damage[0]
     features: list[dict[str, Any]] = [
         {"name": name, "sequence": sequence, "kinds": kinds, "records": records, "lengths": lengths or (0, 0)}
         for name, sequence, kinds, records, lengths in surveyed

@@ -1,0 +1,57 @@
+# Needs Python 3.11 or later, Rust and make. Each target installs whatever else it uses.
+
+PYTHON ?= python3
+# TensorFlow and torch take several GB, so their environment is shared by checkouts and kept between runs.
+PEERS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tensorpack_rs/peers
+FUZZ_SECONDS ?= 600
+FUZZ_TARGETS = table v1 v2 package graph state_file tfrecord example
+
+.PHONY: demo test interop bench fuzz packaging build build-peers
+
+demo: build
+	.venv/bin/tensorpack-rs inspect tests/golden/tf-2.21/v2-saver
+	.venv/bin/python examples/read_checkpoint.py tests/golden/tf-2.21/v2-saver
+
+test: build
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/python -m mypy.stubtest --mypy-config-file pyproject.toml tensorpack_rs._native
+	cargo fmt --all --check
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
+	PYO3_PYTHON=$(CURDIR)/.venv/bin/python cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --manifest-path fuzz/Cargo.toml --target-dir target --all-targets -- -D warnings
+	cargo test --locked --package tensorpack-core
+	.venv/bin/pytest -q
+
+interop: build-peers
+	$(PEERS)/bin/mypy
+	$(PEERS)/bin/pytest -q tests/interop
+
+bench: build-peers
+	$(PEERS)/bin/pytest -q benches --benchmark-quiet --benchmark-json benches/results.json
+	$(PEERS)/bin/python benches/report.py
+
+packaging: build
+	tests/packaging.sh
+
+fuzz: build
+	command -v cargo-fuzz || cargo install cargo-fuzz
+	.venv/bin/python fuzz/seed.py
+	set -e; for target in $(FUZZ_TARGETS); do \
+	    cargo fuzz run --sanitizer none --debug-assertions $$target -- \
+	        -max_total_time=$(FUZZ_SECONDS) -timeout=10 -rss_limit_mb=1024 -max_len=20000; \
+	done
+
+build: .venv/installed
+	VIRTUAL_ENV=$(CURDIR)/.venv .venv/bin/maturin develop --release
+
+build-peers: $(PEERS)/installed
+	VIRTUAL_ENV=$(PEERS) $(PEERS)/bin/maturin develop --release
+
+# pip reads dependency groups from 25.1 on.
+.venv/installed $(PEERS)/installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet 'pip>=25.1'
+	$(@D)/bin/python -m pip install --quiet --group $(if $(filter .venv,$(@D)),test,peers)
+	touch $@

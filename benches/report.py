@@ -1,0 +1,151 @@
+"""Prints the ratios of medians in `results.json` as Markdown. With `--docs`, updates the manual too."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+# The work, our lane, the peer (of whose lanes the fastest counts), and the goal for peer / ours.
+COMPARISONS = [
+    ("load GPT-2", "ours V1", "TensorFlow V1", 12),
+    ("load GPT-2", "ours V1", "safetensors", 2),
+    *[
+        ("load GPT-2", f"ours {own}", *peer)
+        for own in ("V2", "package")
+        for peer in [("TensorFlow V2", 4), ("safetensors", 2)]
+    ],
+    ("load GPT-2", "ours safetensors", "safetensors", None),
+    ("load GPT-2", "ours V1, mmap=False", "TensorFlow V1", None),
+    ("load GPT-2", "ours V2, mmap=False", "TensorFlow V2", None),
+    ("save GPT-2", "ours V1", "TensorFlow V1", 10),
+    ("save GPT-2", "ours V1", "safetensors", 1),
+    *[
+        ("save GPT-2", f"ours {own}", *peer)
+        for own in ("V2", "package")
+        for peer in [("TensorFlow V2", 3), ("safetensors", 1)]
+    ],
+    ("save GPT-2", "ours safetensors", "safetensors", None),
+    ("durable save GPT-2", "ours V2", "safetensors and fsync", None),
+    *[
+        ("cold load GPT-2", own, peer, None)
+        for own in ("ours V2", "ours V2, mmap=False")
+        for peer in ("TensorFlow V2", "safetensors")
+    ],
+    ("64 columns", "ours V1", "TensorFlow V1", 20),
+    ("64 columns", "ours V2", "TensorFlow V2", 12),
+    ("load 20,000 small", "ours V2", "TensorFlow V2", 25),
+    ("load 20,000 small", "ours V2", "safetensors", 3),
+    *[
+        (f"{verb} {what}", "ours V1", "TensorFlow V1", None)
+        for what in ("int64", "float16", "strings")
+        for verb in ("load", "save")
+    ],
+    *[(f"{verb} strings", "ours V2", "TensorFlow V2", None) for verb in ("load", "save")],
+    ("new process", "ours", "import numpy", 1 / 1.25),
+    ("new process", "ours", "TensorFlow", None),
+    ("Examples", "ours", "tf.data", 8),
+    ("Examples of 100 kB", "ours", "tf.data", None),
+    ("Examples in 8 gzip shards", "ours", "tf.data", None),
+    ("shuffled epoch", "ours", "tf.data", 10),
+    ("shuffled epoch", "ours", "np.memmap", 1.3),
+    ("token windows", "ours", "np.stack", 10),
+    ("token windows", "ours", "sliding_window_view", 1.1),
+    ("5 GB checkpoint", "ours convert", "cp and sync", 1 / 1.5),
+    *[
+        (work, "ours", "torch", 1.5)
+        for work in ("dcp.save", "dcp.save, synced", "dcp.load", "dcp.load, resharded")
+    ],
+]
+
+
+def milliseconds(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def table(headings, rows):
+    return "\n".join(f"| {' | '.join(row)} |" for row in [headings, ["---"] * len(headings), *rows])
+
+
+def compare(times):
+    """Passes over the comparisons whose lanes were not run."""
+    for work, own, peer, goal in COMPARISONS:
+        theirs = [
+            time for (other, lane), time in times.items() if other == work and lane.split(",")[0] == peer
+        ]
+        if theirs and (work, own) in times:
+            yield work, own, peer, times[work, own], min(theirs), goal
+
+
+def tables(times, facts):
+    compared, scaled = [], []
+    for work, own, peer, ours, theirs, goal in compare(times):
+        verdict = "" if goal is None else f"{goal:.3g}" + ", **missed**" * (theirs / ours < goal)
+        label = ", ".join(filter(None, [work, own.removeprefix("ours").strip()]))
+        compared.append(
+            [label, milliseconds(ours), peer, milliseconds(theirs), f"{theirs / ours:.2f}", verdict]
+        )
+    for work in [work for work, lane in times if lane == "size 10" and (work, "size 1") in times]:
+        small, large = times[work, "size 1"], times[work, "size 10"]
+        memory = " to ".join(str(facts[work, lane].get("added MB", "")) for lane in ("size 1", "size 10"))
+        scaled.append(
+            [work, milliseconds(small), milliseconds(large), f"{large / small:.1f}", memory.strip(" to")]
+        )
+    timed = {(work, own) for work, own, *_ in compare(times)}
+    others = [
+        [
+            work,
+            lane.removeprefix("ours").strip(),
+            milliseconds(time),
+            ", ".join(f"{value} {unit}" for unit, value in facts[work, lane].items()),
+        ]
+        for (work, lane), time in times.items()
+        if lane.startswith("ours") and ((work, lane) not in timed or facts[work, lane])
+    ]
+    return {
+        "peers": table(["Work", "Ours, ms", "Peer", "Peer, ms", "Ratio", "Goal"], compared),
+        "scaling": table(["Work", "A tenth, ms", "Whole, ms", "Growth", "Added memory, MB"], scaled),
+        "others": table(["Work", "Way", "ms", "Memory"], others),
+    }
+
+
+def chart(times, path):
+    import matplotlib.pyplot as plt
+
+    rows = [
+        (f"{work}{own.removeprefix('ours')} vs {peer}", theirs / ours)
+        for work, own, peer, ours, theirs, _ in compare(times)
+    ]
+    labels, ratios = zip(*rows[::-1], strict=True)
+    figure, axes = plt.subplots(figsize=(9, 0.22 * len(rows) + 1), layout="constrained")
+    colors = ["#2a6fb0" if ratio >= 1 else "#c8553d" for ratio in ratios]
+    bars = axes.barh(labels, [ratio - 1 for ratio in ratios], left=1, color=colors)
+    axes.bar_label(
+        bars, [f"{ratio:.2g}" if ratio < 10 else f"{ratio:.0f}" for ratio in ratios], padding=2, size=8
+    )
+    axes.set(xscale="log", xlim=(min(ratios) / 1.6, max(ratios) * 1.6), ylim=(-1, len(rows)))
+    axes.set_xlabel("the peer's time / ours (left of 1, the peer is faster)")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.tick_params(axis="y", labelsize=8)
+    axes.axvline(1, color="black", linewidth=0.8)
+    figure.savefig(path, dpi=100)
+
+
+def main():
+    results = json.loads((ROOT / "benches/results.json").read_text())["benchmarks"]
+    lanes = {(result["group"], result["extra_info"].pop("lane")): result for result in results}
+    times = {key: result["stats"]["median"] * 1000 for key, result in lanes.items()}
+    made = tables(times, {key: result["extra_info"] for key, result in lanes.items()})
+    print(*made.values(), sep="\n\n")
+    if "--docs" in sys.argv:
+        page = ROOT / "docs/performance.md"
+        marked = r"(?s)(<!-- (\w+) -->\n).*?(<!-- end -->)"
+        page.write_text(
+            re.sub(marked, lambda found: f"{found[1]}{made[found[2]]}\n{found[3]}", page.read_text())
+        )
+        chart(times, ROOT / "docs/performance.png")
+
+
+if __name__ == "__main__":
+    main()

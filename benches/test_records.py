@@ -1,0 +1,166 @@
+"""Feeding a training loop, beside `tf.data` and NumPy.
+
+Each lane hands its batches to `consume`, which keeps one number a record for the check.
+"""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tensorpack_rs as tp
+
+AUTOTUNE = tf.data.AUTOTUNE
+COUNT = 100_000
+FEATURES = {
+    "ids": tp.Feature("int64", (128,)),
+    "floats": tp.Feature("float32", (32,)),
+    "label": tp.Feature("int64", ()),
+}
+IMAGES = {"image": tp.Feature("bytes", ()), "label": tp.Feature("int64", ())}
+
+
+def consume(batches, pick):
+    """Gives the picked numbers, and the last batch whole."""
+    picked = []
+    for batch in batches:
+        picked.append(pick(batch).copy())
+    return np.concatenate(picked), batch
+
+
+def tf_examples(files, features, batch_size, compression=""):
+    specs = {
+        name: tf.io.FixedLenFeature(one.shape, one.dtype.replace("bytes", "string"))
+        for name, one in features.items()
+    }
+    records = tf.data.TFRecordDataset(
+        files, compression, num_parallel_reads=AUTOTUNE if len(files) > 1 else None
+    )
+    parsed = records.batch(batch_size).map(lambda batch: tf.io.parse_example(batch, specs), AUTOTUNE)
+    return parsed.prefetch(AUTOTUNE).as_numpy_iterator()
+
+
+def write_examples(folder, name, columns, shards=1, compression=None):
+    files = [folder / f"{name}-{shard}" for shard in range(shards)]
+    for file, rows in zip(files, np.array_split(columns["label"], shards), strict=True):
+        if not file.exists():
+            with tp.TFRecordWriter(file, compression=compression) as writer:
+                for row in rows:
+                    writer.write({name: column[row] for name, column in columns.items()})
+    return list(map(str, files))
+
+
+def measure_examples(measure, work, lane, files, features, columns, batch_size, compression=""):
+    def batches():
+        if lane == "ours":
+            return tp.Loader(tp.TFRecords(files, features), batch_size)
+        return tf_examples(files, features, batch_size, compression)
+
+    def check(result):
+        labels, last = result
+        assert np.array_equal(np.sort(labels), columns["label"])
+        assert all(np.array_equal(last[name], column[last["label"]]) for name, column in columns.items())
+
+    measure(work, lane, lambda: consume(batches(), lambda batch: batch["label"]), check)
+
+
+@pytest.mark.parametrize("lane", ["tf.data", "ours"])
+@pytest.mark.parametrize("compression", ["", "GZIP"])
+def test_examples(measure, folder, lane, compression):
+    random = np.random.default_rng(0)
+    columns = {
+        "ids": random.integers(50_000, size=(COUNT, 128)),
+        "floats": random.random((COUNT, 32), np.float32),
+    }
+    columns["label"] = np.arange(COUNT)
+    files = write_examples(folder, f"tokens{compression}", columns, 8 if compression else 1, compression)
+    work = "Examples in 8 gzip shards" if compression else "Examples"
+    measure_examples(measure, work, lane, files, FEATURES, columns, 256, compression)
+
+
+@pytest.mark.parametrize("lane", ["tf.data", "ours"])
+def test_large_examples(measure, folder, lane):
+    random = np.random.default_rng(0)
+    columns = {
+        "image": np.array([random.bytes(100_000) for _ in range(5000)], object),
+        "label": np.arange(5000),
+    }
+    measure_examples(
+        measure, "Examples of 100 kB", lane, write_examples(folder, "images", columns), IMAGES, columns, 32
+    )
+
+
+@pytest.mark.parametrize("lane", ["tf.data", "np.memmap", "ours"])
+def test_shuffled_epoch(measure, folder, lane):
+    path, records = (
+        folder / "cifar",
+        np.random.default_rng(0).integers(256, size=(COUNT, 3073), dtype=np.uint8),
+    )
+    records[:, :4] = np.arange(COUNT, dtype="<u4").view(np.uint8).reshape(-1, 4)
+    records.tofile(path)
+
+    def with_tensorflow():
+        dataset = tf.data.FixedLengthRecordDataset(str(path), 3073).shuffle(10_000).batch(256)
+        return (
+            dataset.map(lambda batch: tf.io.decode_raw(batch, tf.uint8), AUTOTUNE)
+            .prefetch(AUTOTUNE)
+            .as_numpy_iterator()
+        )
+
+    def with_memmap():
+        mapped, order = (
+            np.asarray(np.memmap(path, mode="r")).reshape(-1, 3073),
+            np.random.default_rng(0).permutation(COUNT),
+        )
+        return (mapped[order[start : start + 256]] for start in range(0, COUNT, 256))
+
+    def check(result):
+        numbers, last = result[0].view("<u4").ravel(), result[1]
+        assert np.array_equal(np.sort(numbers), np.arange(COUNT)) and np.array_equal(
+            last, records[numbers[-len(last) :]]
+        )
+
+    batches = {
+        "tf.data": with_tensorflow,
+        "np.memmap": with_memmap,
+        "ours": lambda: tp.Loader(tp.FixedLengthRecords(path, 3073), 256, shuffle=True),
+    }[lane]
+    measure("shuffled epoch", lane, lambda: consume(batches(), lambda batch: batch[:, :4]), check, rounds=15)
+
+
+@pytest.mark.parametrize("lane", ["np.stack", "sliding_window_view", "ours"])
+def test_token_windows(measure, folder, lane):
+    path, random = folder / "tokens", np.random.default_rng(0)
+    random.integers(50_000, size=200_000_000, dtype=np.uint16).tofile(path)
+    starts = list(random.integers(200_000_000 - 1024, size=(1000, 64)))
+    tokens = np.memmap(path, np.uint16, "r")
+    windows = np.lib.stride_tricks.sliding_window_view(tokens, 1025)
+    gather = {
+        "np.stack": lambda batch: np.stack([tokens[start : start + 1025] for start in batch]),
+        "sliding_window_view": windows.__getitem__,
+        "ours": tp.FixedLengthRecords(path, dtype=("<u2", (1025,)), hop_bytes=2).__getitem__,
+    }[lane]
+
+    def check(result):
+        assert np.array_equal(result[0], tokens[np.concatenate(starts) + 1024])
+        assert np.array_equal(result[1], windows[starts[-1]])
+
+    measure(
+        "token windows",
+        lane,
+        lambda: consume(map(gather, starts), lambda batch: batch[:, -1]),
+        check,
+        rounds=21,
+    )
+
+
+def test_first_of_a_billion(measure, folder):
+    with open(folder / "sparse", "wb") as file:
+        file.truncate(16 * 10**9)
+
+    def check(batch):
+        assert batch.shape == (256, 16) and not batch.any()
+
+    def first_batch():
+        return next(iter(tp.Loader(tp.FixedLengthRecords(folder / "sparse", 16), 256, shuffle=True)))
+
+    measure("first batch of a billion records", "ours", first_batch, check)

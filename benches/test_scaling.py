@@ -1,0 +1,106 @@
+"""Each piece of work at two sizes, ten times apart, and what many processes cost together."""
+
+import contextlib
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tensorpack_rs as tp
+from workloads import FORMATS, PEAK_MB, empty, equal_to, python
+
+scales = pytest.mark.parametrize("scale", [1, 10])
+
+
+def sliced(folder, shards, slices):
+    """One tensor, in a grid of tiles that the shards take in turn. It is not yet merged."""
+    path, matrix = (
+        folder / f"{shards}-{slices}/model",
+        np.arange(slices * 16, dtype=np.float32).reshape(-1, 400),
+    )
+    starts = [(row, column) for row in range(0, len(matrix), 4) for column in range(0, 400, 4)]
+    for shard in range(shards * (not path.parent.exists())):
+        with tp.Writer(path, shard=(shard, shards), durable=False) as writer:
+            for row, column in starts[shard::shards]:
+                writer.add_slice("w", matrix[row : row + 4, column : column + 4], (row, column), matrix.shape)
+    return path, equal_to({"w": matrix})
+
+
+@scales
+@pytest.mark.parametrize("step", ["merge", "open and load"])
+@pytest.mark.parametrize("what", ["1,024 shards", "100,000 slices", "100,000 slices in 1,024 shards"])
+def test_many_pieces(measure, folder, what, step, scale):
+    shards = 1024 * scale // 10 if "shards" in what else 4
+    unmerged, check = sliced(folder, shards, 10_000 * scale if "slices" in what else 200 * scale)
+    path = folder / "merged/model"
+
+    def reset():
+        shutil.rmtree(path.parent, ignore_errors=True)
+        shutil.copytree(unmerged.parent, path.parent)
+
+    if step == "merge":
+        measure(
+            f"{step} {what}",
+            f"size {scale}",
+            lambda: tp.merge_shards(path),
+            lambda _: check(tp.load(path)),
+            reset,
+            5,
+        )
+    else:
+        reset()
+        tp.merge_shards(path)
+        measure(f"{step} {what}", f"size {scale}", lambda: tp.load(path), check)
+
+
+@scales
+@pytest.mark.parametrize("step", ["save", "load"])
+@pytest.mark.parametrize("format", ["V1", "V2"])
+@pytest.mark.parametrize("what", ["2 GB", "200,000 tensors"])
+def test_size(measure, folder, what, format, step, scale):
+    count, size = (5 * scale, 10_000_000) if what == "2 GB" else (20_000 * scale, 16)
+    path, array = folder / "sized/model", np.arange(size, dtype=np.float32)
+    tensors, work = dict.fromkeys(map(str, range(count)), array), f"{step} {what}, {format}"
+    check = equal_to(tensors)
+
+    def save():
+        tp.save(path, tensors, format=FORMATS[format], durable=False)
+
+    if step == "save":
+        facts = measure(
+            work, f"size {scale}", save, lambda _: check(tp.load(path)), lambda: empty(path.parent), 5
+        )
+        call = f"tp.save(sys.argv[1], tensors, format={FORMATS[format]!r}, durable=False)"
+    else:
+        save()
+        facts = measure(work, f"size {scale}", lambda: tp.load(path), check, rounds=5)
+        # Mapped pages of the page cache would count as resident too.
+        call = "tp.load(sys.argv[1], mmap=False)"
+    prepare = f"tensors = dict.fromkeys(map(str, range({count})), np.ones({size}, np.float32))"
+    code = f"import sys, numpy as np, tensorpack_rs as tp; {prepare}; before = {PEAK_MB}; {call}; print({PEAK_MB} - before)"
+    facts["added MB"] = int(python(code, path))
+
+
+def test_sixteen_processes_share_a_package(measure, folder):
+    path = folder / "shared.pbmm"
+    tp.save(path, {"w": np.ones(125_000_000, np.float32)})
+    code = "import sys, tensorpack_rs as tp; w = tp.open(sys.argv[1])['w']; print(w.min(), flush=True); sys.stdin.read()"
+    pipes, totals = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}, []
+
+    def proportional_kb(process):
+        with open(f"/proc/{process.pid}/smaps_rollup") as summary:
+            return next(int(line.split()[1]) for line in summary if line.startswith("Pss:"))
+
+    def view():
+        with contextlib.ExitStack() as stack:
+            viewers = [
+                stack.enter_context(subprocess.Popen([sys.executable, "-c", code, path], **pipes))
+                for _ in range(16)
+            ]
+            assert {viewer.stdout.readline() for viewer in viewers} == {b"1.0\n"}
+            return sum(map(proportional_kb, viewers)) // 1024
+
+    facts = measure("16 processes view a package of 500 MB", "ours", view, totals.append, rounds=3)
+    facts["MB in all (PSS)"] = max(totals)

@@ -1,0 +1,159 @@
+"""Loading and saving, beside TensorFlow and safetensors."""
+
+import functools
+import os
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tensorpack_rs as tp
+from workloads import FORMATS, empty, equal_to, evict, gpt2_small, loader, python, saver
+
+TF_WAYS = ("RestoreV2", "get_tensor")
+PEER_LOADS = [("TensorFlow", format, way) for format in ("V1", "V2") for way in TF_WAYS]
+SAFETENSORS_LOAD = ("safetensors", "safetensors", "load_file")
+
+
+@functools.cache
+def sample(name):
+    random = np.random.default_rng(0)
+    return {
+        "GPT-2": gpt2_small,
+        "20,000 small": lambda: {f"layer{n}/w": random.random(16, np.float32) for n in range(20_000)},
+        "int64": lambda: {f"t{n}": random.integers(50_000, size=2_000_000) for n in range(10)},
+        "float16": lambda: {f"t{n}": random.normal(size=5_000_000).astype(np.float16) for n in range(10)},
+        "strings": lambda: {"t": np.array([random.bytes(8 + n % 25) for n in range(1_000_000)], object)},
+    }[name]()
+
+
+def lanes(*groups):
+    cases = [(name, *lane) for name, own in groups for lane in own]
+    return pytest.mark.parametrize("case", cases, ids=" ".join)
+
+
+def lane_name(library, format, way=""):
+    plain = f"{library} {format}" if library != "safetensors" else library
+    return plain if way in ("", "load", "load_file") else f"{plain}, {way}"
+
+
+def written(folder, name, library, format):
+    """Each library reads the file that it wrote."""
+    path = folder / f"{name} {library} {format}" / "model"
+    if not path.parent.exists():
+        path.parent.mkdir()
+        saver(library, format, path, sample(name))()
+    return path
+
+
+@lanes(
+    ("GPT-2", [*PEER_LOADS, SAFETENSORS_LOAD, *(("ours", format, "load") for format in FORMATS)]),
+    (
+        "GPT-2",
+        [
+            ("ours", "V1", "mmap=False"),
+            *(("ours", "V2", way) for way in ("mmap=False", "views", "views, verify=False")),
+        ],
+    ),
+    ("20,000 small", [*PEER_LOADS[2:], SAFETENSORS_LOAD, ("ours", "V2", "load")]),
+    *((name, [*PEER_LOADS[:2], ("ours", "V1", "load")]) for name in ("int64", "float16")),
+    ("strings", [*PEER_LOADS, ("ours", "V1", "load"), ("ours", "V2", "load")]),
+)
+def test_load(measure, folder, case):
+    name, library, format, way = case
+    load = loader(way, written(folder, name, library, format), sample(name))
+    measure(
+        f"load {name}",
+        lane_name(*case[1:]),
+        load,
+        equal_to(sample(name)),
+        rounds=5 if library == "TensorFlow" else 11,
+    )
+
+
+@lanes(
+    ("GPT-2", [*PEER_LOADS[2:], SAFETENSORS_LOAD, *(("ours", "V2", way) for way in ("load", "mmap=False"))])
+)
+def test_cold_load(measure, folder, case):
+    name, library, format, way = case
+    path = written(folder, name, library, format)
+    load, check = loader(way, path, sample(name)), equal_to(sample(name))
+    measure(f"cold load {name}", lane_name(*case[1:]), load, check, lambda: evict(path.parent), rounds=5)
+
+
+@lanes(
+    (
+        "GPT-2",
+        [
+            ("TensorFlow", "V1"),
+            ("TensorFlow", "V2"),
+            SAFETENSORS_LOAD[:2],
+            *(("ours", format) for format in FORMATS),
+        ],
+    ),
+    *((name, [("TensorFlow", "V1"), ("ours", "V1")]) for name in ("int64", "float16", "strings")),
+    ("strings", [("TensorFlow", "V2"), ("ours", "V2")]),
+)
+def test_save(measure, folder, case):
+    name, library, format = case
+    path, check = folder / "saved/model", equal_to(sample(name))
+    save, rounds = saver(library, format, path, sample(name)), 5 if library == "TensorFlow" else 11
+    measure(
+        f"save {name}",
+        lane_name(library, format),
+        save,
+        lambda _: check(tp.load(path)),
+        lambda: empty(path.parent),
+        rounds,
+    )
+
+
+@pytest.mark.parametrize("library", ["safetensors", "ours"])
+def test_durable_save(measure, folder, library):
+    path, tensors = folder / "saved/model", sample("GPT-2")
+    save = saver(library, "V2", path, tensors, durable=True)
+
+    def save_and_sync():
+        save()
+        with open(path, "rb") as file:
+            os.fsync(file.fileno())
+
+    lane, run = ("ours V2", save) if library == "ours" else ("safetensors and fsync", save_and_sync)
+    measure(
+        "durable save GPT-2",
+        lane,
+        run,
+        lambda _: equal_to(tensors)(tp.load(path)),
+        lambda: empty(path.parent),
+        5,
+    )
+
+
+@pytest.mark.parametrize("library", ["TensorFlow", "ours"])
+@pytest.mark.parametrize("format", ["V1", "V2"])
+def test_columns(measure, folder, library, format):
+    matrix, path = np.random.default_rng(0).random((65536, 1024), np.float32), folder / "matrix/model"
+    with tp.Writer(path, format=FORMATS[format], tf_exact=True) as writer:
+        for start in range(0, 65536, 8192):
+            writer.add_slice("w", matrix[start : start + 8192], (start, 0), matrix.shape)
+    request = {"tensor_names": ["w"], "shape_and_slices": ["65536 1024 -:128,64"], "dtypes": [tf.float32]}
+    read = {
+        "TensorFlow": lambda: {"w": tf.raw_ops.RestoreV2(prefix=str(path), **request)[0]},
+        "ours": lambda: {"w": tp.open(path).read("w", np.s_[:, 128:192])},
+    }[library]
+    measure("64 columns", f"{library} {format}", read, equal_to({"w": matrix[:, 128:192]}))
+
+
+@pytest.mark.parametrize("lane", ["import numpy", "ours", "TensorFlow"])
+def test_new_process(measure, folder, lane):
+    path = written(folder, "GPT-2", "ours", "V2")
+    code = {
+        "import numpy": "import numpy; print(768)",
+        "ours": "import sys, tensorpack_rs as tp; print(tp.open(sys.argv[1])['ln_f/g'].size)",
+        "TensorFlow": "import sys, tensorflow as tf; print(tf.train.load_variable(sys.argv[1], 'ln_f/g').size)",
+    }[lane]
+
+    def check(printed):
+        assert printed == "768"
+
+    measure("new process", lane, lambda: python(code, path), check, rounds=3 if lane == "TensorFlow" else 41)

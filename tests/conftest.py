@@ -1,0 +1,17 @@
+import numpy as np
+import pytest
+
+# These need TensorFlow and torch, and run when they are named: `make interop`.
+collect_ignore = ["interop"]
+
+pytest.register_assert_rewrite("support")
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model"

@@ -1,0 +1,90 @@
+"""What each rank does in `test_distributed.py`: `ranks.py SCENARIO PATH`, under torchrun."""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict, set_optimizer_state_dict
+from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
+
+import tensorpack_rs as tp
+from tensorpack_rs.torch import StorageReader, StorageWriter
+
+
+def tensors():
+    """With fewer rows than ranks, some shards are empty."""
+    w = torch.arange(70.0).reshape(10, 7)
+    return {"w": w, "half": w.bfloat16(), "short": w[:2, :2].clone(), "none": w[:0].clone()}
+
+
+def spread(tensor, placement):
+    return distribute_tensor(
+        tensor, init_device_mesh("cpu", (dist.get_world_size(),)), [placement], src_data_rank=None
+    )
+
+
+def trained(placement, steps):
+    model = torch.nn.ParameterDict({"p": spread(tensors()["w"], placement)})
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.1 * steps)
+    for _ in range(steps):
+        model["p"].grad = spread(tensors()["w"], placement)
+        optimizer.step()
+    return model, optimizer
+
+
+def save_by_rows(path, save=dcp.save):
+    state = {name: spread(tensor, Shard(0)) for name, tensor in tensors().items()}
+    state |= {
+        "optimizer": get_optimizer_state_dict(*trained(Shard(0), 2)),
+        "note": "hello",
+        "plain": torch.ones(3),
+    }
+    return save(state, storage_writer=StorageWriter(path))
+
+
+def save_in_the_background(path):
+    save_by_rows(path, dcp.async_save).result()
+
+
+def load_by_columns(path):
+    for placement in (Shard(1), Replicate()):
+        model, optimizer = trained(placement, 1)
+        state = {name: spread(torch.zeros_like(tensor), placement) for name, tensor in tensors().items()}
+        state |= {"optimizer": get_optimizer_state_dict(model, optimizer), "note": ""}
+        dcp.load(state, storage_reader=StorageReader(path))
+        assert all(torch.equal(state[name].full_tensor(), tensor) for name, tensor in tensors().items())
+
+        set_optimizer_state_dict(model, optimizer, state["optimizer"])
+        expected = trained(placement, 2)[1].state_dict()
+        assert (state["note"], optimizer.state_dict()["param_groups"]) == ("hello", expected["param_groups"])
+        assert torch.equal(optimizer.state_dict()["state"][0]["exp_avg"], expected["state"][0]["exp_avg"])
+
+
+def load_v1(path):
+    expected = torch.from_numpy(tp.load(path)["w"])
+    state = {"w": spread(torch.zeros_like(expected), Shard(1))}
+    dcp.load(state, storage_reader=StorageReader(path))
+    assert torch.equal(state["w"].full_tensor(), expected)
+
+
+def die_in_mid_save(path):
+    class Dying(dcp.DefaultSavePlanner):
+        def resolve_data(self, write_item):
+            if dist.get_rank() == 1:
+                while not list(Path(path).parent.glob(f"{Path(path).name}.part-*")):
+                    time.sleep(0.01)
+                os.kill(os.getpid(), 9)
+            return super().resolve_data(write_item)
+
+    dcp.save({"w": spread(tensors()["w"], Shard(0))}, storage_writer=StorageWriter(path), planner=Dying())
+
+
+if __name__ == "__main__":
+    dist.init_process_group("gloo")
+    globals()[sys.argv[1]](sys.argv[2])
+    dist.barrier()
+    dist.destroy_process_group()

@@ -1,0 +1,127 @@
+"""torch in one process."""
+
+import argparse
+import collections
+import pathlib
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed.checkpoint as dcp
+
+import tensorpack_rs as tp
+import tensorpack_rs.torch as tpt
+from support import COMMON, FLOAT8, GOLDEN, PEAK_MB, python
+
+pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
+DTYPES = COMMON | FLOAT8 | {"bfloat16"}
+
+
+def raw(tensor):
+    return (
+        tensor.dtype,
+        tensor.shape,
+        tensor.detach().resolve_conj().contiguous().reshape(-1).view(torch.uint8).tolist(),
+    )
+
+
+@pytest.mark.parametrize("name", ["model", "model.pbmm", "model.safetensors"])
+def test_round_trip(name, tmp_path):
+    base, state = torch.arange(24.0).reshape(4, 6), {}
+    for dtype in DTYPES:
+        tensor = base.to(getattr(torch, dtype))
+        state |= {
+            dtype: tensor,
+            f"{dtype}.T": tensor.T,
+            f"{dtype}.0": tensor[1, 1],
+            f"{dtype}.none": tensor[:0],
+        }
+    state |= {"tied": state["float32"], "grad": torch.nn.Parameter(base), "conj": (base * 1j).conj()}
+    tpt.save(tmp_path / name, state)
+    for _ in range(2):
+        loaded = tpt.load(tmp_path / name)
+        assert {key: raw(tensor) for key, tensor in loaded.items()} == {key: raw(state[key]) for key in state}
+        loaded["tied"].zero_()
+        assert loaded["float32"].any()
+    assert tpt.load(tmp_path / name, ["bfloat16"], device="meta")["bfloat16"].is_meta
+
+
+def test_what_does_not_cross_over(path):
+    with pytest.warns(RuntimeWarning, match="_CHECKPOINTABLE_OBJECT_GRAPH"):
+        assert len(tpt.load(GOLDEN / "tf-2.21/v2-savedmodel")) == 3
+    with pytest.raises(tp.UnimplementedError):
+        tpt.load(GOLDEN / "tf-2.21/v2-dtypes", ["string"])
+    for value in (torch.eye(2).to_sparse(), torch.empty(2, device="meta"), {"nested": torch.ones(1)}):
+        with pytest.raises(tp.InvalidArgumentError, match="'x'"):
+            tpt.save(path, {"x": value})
+
+
+def test_no_second_copy(path):
+    code = f"""
+        import torch, tensorpack_rs.torch as tpt
+        tensor = torch.ones(10_000, 20_000, dtype=torch.bfloat16)
+        before = {PEAK_MB}
+        tpt.save(sys.argv[1], {{"w": tensor.T}}, durable=False)
+        saving = {PEAK_MB} - before
+        import tracemalloc
+        tracemalloc.start()
+        loaded = tpt.load(sys.argv[1])["w"]
+        print(saving, [size // 10**6 for size in tracemalloc.get_traced_memory()] == [400, 400])
+    """
+    saving, is_kept_array = python(code, path).split()
+    assert int(saving) < 100 and is_kept_array == "True"
+
+
+def test_values_that_are_no_tensors(path):
+    values = [
+        None,
+        True,
+        2**80,
+        float("inf"),
+        "é",
+        b"\0",
+        (0.9, [1, {2: 3}]),
+        {4},
+        1j,
+        range(3),
+        pathlib.Path("a"),
+    ]
+    values += [
+        torch.bfloat16,
+        torch.device("cpu"),
+        torch.Size([2]),
+        np.float32(1.5),
+        (collections.Counter("aab"),),
+    ]
+    state = {str(number): value for number, value in enumerate(values)}
+    dcp.save(state | {"arrays": (np.arange(3), torch.ones(2))}, storage_writer=tpt.StorageWriter(path))
+    assert not any(b'"pickle"' in stored.item() for stored in tp.load(path).values())
+    loaded = dict.fromkeys([*state, "arrays"], 0)
+    dcp.load(loaded, storage_reader=tpt.StorageReader(path))
+    assert [array.tolist() for array in loaded.pop("arrays")] == [[0, 1, 2], [1, 1]]
+    assert [(type(value), value) for value in loaded.values()] == [(type(value), value) for value in values]
+
+
+def test_a_pickle_is_loaded_only_on_request(path):
+    dcp.save({"options": argparse.Namespace(lr=1)}, storage_writer=tpt.StorageWriter(path))
+    state = {"options": None}
+    with pytest.raises(dcp.CheckpointException, match="allow_pickle"):
+        dcp.load(state, storage_reader=tpt.StorageReader(path))
+    dcp.load(state, storage_reader=tpt.StorageReader(path, allow_pickle=True))
+    assert state["options"].lr == 1
+
+
+def test_targets_of_any_kind(path):
+    w = torch.arange(6.0).reshape(2, 3)
+    tpt.save(path, dict.fromkeys("abcd", w), format="checkpoint-v1")
+    tied = torch.nn.Parameter(torch.zeros(2, 3))
+    state = {"a": tied, "b": tied, "c": torch.zeros(3, 2).T, "d": torch.zeros(2, 3, dtype=torch.bfloat16)}
+    dcp.load(state, storage_reader=tpt.StorageReader(path))
+    assert all(tensor.tolist() == w.tolist() for tensor in state.values())
+
+
+def test_a_gap_is_an_error(path):
+    with tp.Writer(path) as writer:
+        writer.add_slice("w", [1.0], (0,), (2,))
+    with pytest.raises(dcp.CheckpointException, match="were saved"):
+        dcp.load({"w": torch.zeros(2, dtype=torch.float64)}, storage_reader=tpt.StorageReader(path))

@@ -1,0 +1,212 @@
+import json
+import os
+import pty
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tensorpack_rs as tp
+from support import GOLDEN, copy_golden, flip, write_records
+
+COMMAND = [sys.executable, "-m", "tensorpack_rs"]
+
+
+@pytest.fixture
+def cli(capsys):
+    from tensorpack_rs._cli import main
+
+    def run(*arguments, code=0):
+        try:
+            assert main([*map(str, arguments)]) == code
+        except SystemExit as stop:
+            assert stop.code == code
+        out, error = capsys.readouterr()
+        return json.loads(out, parse_constant=pytest.fail) if "--json" in arguments else out + error
+
+    return run
+
+
+def test_inspect(cli):
+    folder = GOLDEN / "tf-2.21/v2-savedmodel"
+    lines = [" ".join(line.split()) for line in cli("inspect", folder).splitlines()]
+    assert "kernel/.ATTRIBUTES/VARIABLE_VALUE dense/kernel float32 [6, 4] 96 B 1" in lines
+    assert (lines[0], lines[-1]) == ("format: checkpoint-v2", "4 tensors, 31 elements, 399 B")
+    assert cli("inspect", folder, "blocks/0", "--json", "dense/*")["totals"]["elements"] == 27
+    assert "global_step =\n1000\n" in cli("inspect", GOLDEN / "tf-2.21/v1-saver", "--values")
+    for flags in (["--json"], []):
+        assert cli("inspect", GOLDEN / "tf-2.21/v2-dtypes", "--stats", "--values", *flags)
+
+
+def test_statistics(cli, path, random):
+    values = random.normal(size=700_000)
+    tp.save(
+        path,
+        {
+            "a": np.append(values, [np.nan, np.inf, -np.inf]),
+            "b": [1.7e308, 1.7e308, -1.7e308],
+            "c": [2**63 - 1],
+        },
+    )
+    a, b, c = (tensor["stats"] for tensor in cli("inspect", path, "--stats", "--json")["tensors"])
+    assert (a["min"], a["max"], a["nan"], a["inf"]) == (values.min(), values.max(), 1, 2)
+    assert a["mean"] == pytest.approx(values.mean()) and a["histogram"] == np.histogram(values, 8)[0].tolist()
+    assert b["mean"] == pytest.approx(1.7e308 / 3) and c["max"] == 2**63 - 1
+
+
+@pytest.mark.parametrize(
+    ("harm", "cause"),
+    [
+        (lambda data: os.truncate(data, 100), "cut download"),
+        (lambda data: flip(data, 100), "bytes were changed"),
+        (os.remove, "not copied"),
+        (lambda data: shutil.copy(str(data).replace("1000", "900"), data), "index is from another save"),
+        (lambda data: data.write_text("version https://git-lfs.github.com/spec/v1\n"), "Git LFS"),
+        (
+            lambda data: data.with_suffix(".index").write_text(
+                "version https://git-lfs.github.com/spec/v1\n"
+            ),
+            "Git LFS",
+        ),
+        (lambda data: os.truncate(data.with_suffix(".index"), 100), "cut download"),
+    ],
+)
+def test_verify_names_the_likely_cause(cli, harm, cause, tmp_path):
+    folder = copy_golden("tf-2.21/v2-saver", tmp_path)
+    assert "OK" in cli("verify", folder)
+    harm(folder / "model.ckpt-1000.data-00000-of-00001")
+    assert cause in cli("verify", folder, "--json", code=1)["problems"][0]["cause"]
+    assert "DAMAGED" in cli("verify", folder, code=1)
+
+
+def test_verify_records_and_files_without_checksums(cli, tmp_path):
+    assert "no checksums" in cli("verify", GOLDEN / "tf-1.15/package-raw")
+    assert cli("verify", GOLDEN / "tf-2.21/tfrecord/*", "--json")["records"] == 96
+    records = write_records(tmp_path / "records", [b"four"] * 5)
+    flip(records, 0)
+    flip(records, 75)
+    verdict = cli("verify", records, "--json", code=1)
+    assert (verdict["records"], len(verdict["problems"])) == (3, 2)
+
+
+def test_diff(cli, tmp_path):
+    a, b = tmp_path / "a", tmp_path / "b"
+    common = {"nan": [np.nan, np.inf], "text": [b"a"]}
+    tp.save(
+        a, common | {"w": [1.0, 2.0], "big": [2**62], "dtype": [1], "shape": [1], "left": 1, "lost": [1.0]}
+    )
+    tp.save(
+        b, common | {"w": [1.0, 2.5], "big": [2**62 + 1], "dtype": [1.0], "shape": [[1]], "lost": [np.nan]}
+    )
+    result = cli("diff", a, b, "--json", code=1)
+    found = {one["name"]: one.get("max_difference") for one in result["different"]}
+    assert (found, result["only_in_a"]) == (
+        {"big": 1, "dtype": 0, "lost": "inf", "shape": None, "w": 0.5},
+        ["left"],
+    )
+    assert "dtype int64 vs float64" in cli("diff", a, b, code=1)
+    tp.save(a, {"w": [1.0, 2.0], "i": np.int8([-128])})
+    tp.save(b, {"w": [1.0, 2.5], "i": np.int8([-128])})
+    for flag, value, code in [
+        ("--atol", 0.5, 0),
+        ("--atol", 0.4, 1),
+        ("--rtol", 0.2, 0),
+        ("--rtol", 0.19, 1),
+    ]:
+        assert "largest difference 0.5" in cli("diff", a, b, flag, value, code=code)
+
+
+def test_convert(cli, path, tmp_path):
+    tp.save(path, {"w": np.ones(9), "w/Adam": 2.0, "x": 3})
+    out = tmp_path / "out.safetensors"
+    assert "would write 3" in cli("convert", path, out, "--dry-run") and not out.exists()
+    assert "dropped w/Adam" in cli(
+        "convert", path, out, "--drop-optimizer", "--rename", "w", "v", "--cast", "float16"
+    )
+    assert "--force" in cli("convert", path, out, code=2) and tp.open(out).info("v").dtype == "float16"
+    flip(path.with_suffix(".data-00000-of-00001"), 0)
+    assert 'tensor "w"' in cli("convert", path, out, "--force", "--skip-damaged", code=1)
+    assert list(tp.open(out)) == ["w/Adam", "x"]
+
+
+def test_records_gives_a_dict_that_works(cli, path, tmp_path):
+    rows = [
+        {"label": n, "ids": range(n), "box": [0.5] * 4, 'a "b"\n': "x"} | {"rare": 1.0} for n in range(1, 6)
+    ]
+    del rows[2]["rare"]
+    write_records(path, rows, compression="gzip")
+    shown = cli("records", path, "--head", 1, "--index-dir", tmp_path / "indexes")
+    scope = {"tp": tp}
+    exec(shown[shown.index("features = ") : shown.index("record 0")], scope)
+    shapes = {name: feature.shape for name, feature in scope["features"].items()}
+    assert shapes == {"label": (), "ids": None, "box": (4,), 'a "b"\n': (), "rare": None}
+    assert tp.TFRecords(path, scope["features"])[:]["label"].tolist() == [1, 2, 3, 4, 5]
+    assert shown.startswith("5 records") and len(os.listdir(tmp_path / "indexes")) == 1
+    assert cli("records", path, path, "--json")["head"][1]["ids"] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        [],
+        ["frobnicate"],
+        ["diff", "a"],
+        ["inspect", "nothing"],
+        ["verify", __file__],
+        ["records", "nothing*"],
+        ["inspect", GOLDEN / "tf-2.21/v2-saver", "no such name"],
+        ["inspect", "x", "--what"],
+        ["records", __file__],
+    ],
+    ids=lambda arguments: " ".join(os.path.basename(word) for word in arguments),
+)
+def test_a_wrong_call_gets_one_line(cli, arguments):
+    message = cli(*arguments, code=2)
+    assert message.startswith("tensorpack-rs: ") and message.count("\n") == 1
+
+
+def test_help_and_version(cli):
+    assert tp.__version__ in cli("--version")
+    for command in ([], ["inspect"], ["verify"], ["diff"], ["convert"], ["records"]):
+        assert "examples:" in cli(*command, "--help")
+
+
+def on_a_terminal(*arguments):
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "150"}
+    process = subprocess.Popen([*COMMAND, *arguments], stdout=theirs, stderr=theirs, env=environment)
+    os.close(theirs)
+    shown = b""
+    with pytest.raises(OSError), open(ours, "rb", buffering=0) as screen:
+        while True:
+            shown += screen.read(4096)
+    process.wait()
+    return shown.decode()
+
+
+def test_names_stay_text(cli, path, tmp_path):
+    name = "[red]\x1b]0;title\x07\n\u202e:smile:"
+    tp.save(path, {name: [name]})
+    tp.save(tmp_path / "other", {})
+    write_records(tmp_path / "records", [{name: name}])
+    for arguments, code in [
+        (["inspect", path, "--values", "--stats"], 0),
+        (["diff", path, tmp_path / "other"], 1),
+        (["convert", path, tmp_path / "new", "--dry-run"], 0),
+        (["convert", path, tmp_path / "new.pbmm"], 2),
+        (["records", tmp_path / "records"], 0),
+    ]:
+        for shown in (cli(*arguments, code=code), on_a_terminal(*arguments)):
+            assert "[red]" in shown and ":smile:" in shown and not set("\x07\u202e") & set(shown)
+    assert "─" in on_a_terminal("inspect", path) and "─" not in cli("inspect", path)
+
+
+def test_quiet_on_a_closed_pipe(path):
+    tp.save(path, dict.fromkeys(map(str, range(9000)), 1))
+    with subprocess.Popen(
+        [*COMMAND, "inspect", path], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""

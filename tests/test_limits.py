@@ -1,0 +1,109 @@
+"""Small files that ask for much are refused, under a cap of 1 GB of memory."""
+
+import gzip
+import io
+import json
+import struct
+import zipfile
+
+import numpy as np
+import pytest
+
+from support import const_node, field, frame, python, shape_field, table, write_bundle
+
+HUGE = [2**20, 2**20]
+GIGABYTES = gzip.compress(bytes(20_000_000)) * 200
+
+
+def v1(shape, values=b""):
+    extents = field(1) * len(shape)
+    tensor = field(1, field(1, "w"), shape_field(2, shape), field(3, 3), field(4, extents))
+    key = b"\0w\0\1\1" + bytes([len(shape)]) + b"\x80\x7f" * len(shape)
+    return table({b"": field(1, tensor), key: field(2, field(1, "w"), field(2, extents), field(3, values))})
+
+
+def safetensors(header):
+    return struct.pack("<Q", len(header)) + header.encode()
+
+
+def nested(depth):
+    """Messages within messages, where an attribute's value may hold more attributes."""
+    message = b""
+    for _ in range(depth):
+        message = field(10, field(2, field(1, "a"), field(2, message)))
+    return field(1, field(1, "n"), field(2, "Const"), field(5, field(1, "value"), field(2, message)))
+
+
+def npz():
+    header, archive = io.BytesIO(), io.BytesIO()
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": "<f4", "fortran_order": False, "shape": tuple(HUGE)}
+    )
+    with zipfile.ZipFile(archive, "w") as members:
+        members.writestr("w.npy", header.getvalue())
+    return archive.getvalue()
+
+
+LOAD, STREAM = "tp.load(path)", "sum(1 for _ in tp.TFRecords(path))"
+FILES = {
+    "V1 shape": (v1(HUGE, field(7, b"\1")), LOAD),
+    "V1 without values": (v1(HUGE), LOAD),
+    "V2 shape": ({"w": (1, HUGE, b"1234")}, LOAD),
+    "V2 overflowing shape": ({"w": (1, [2**62, 2**62], b"")}, LOAD),
+    "V2 empty but impossible shape": ({"w": (1, [0, 2**62, 2**62], b"")}, LOAD),
+    "V2 strings": ({"w": (7, HUGE, b"\0" * 9)}, LOAD),
+    "V2 rank": ({"w": (1, [1] * 300, b"1234")}, LOAD),
+    "graph constant": (const_node("w", 3, HUGE, field(7, 1)), LOAD),
+    "graph constants together": (
+        b"".join(const_node(str(n), 3, [2**26], field(7, 1)) for n in range(99)),
+        LOAD,
+    ),
+    "graph strings": (const_node("w", 7, [2**20], field(8, bytes(50_000))), LOAD),
+    "graph nesting": (nested(3000), LOAD),
+    "package length": (
+        b"x" + field(1, field(2, "memmapped_package://a"), field(3, 2**60)) + struct.pack("<Q", 1),
+        LOAD,
+    ),
+    "safetensors shape": (
+        safetensors(json.dumps({"w": {"dtype": "U8", "shape": HUGE, "data_offsets": [0, 2**40]}})),
+        LOAD,
+    ),
+    "safetensors nesting": (safetensors('{"w":' + "[" * 100_000), LOAD),
+    "gzipped tensors": (GIGABYTES, LOAD),
+    "record length": (frame(b"abc", length=2**50), STREAM),
+    "gzipped record length": (gzip.compress(frame(b"", length=2**50)) + GIGABYTES, STREAM),
+    "gzipped record count": (gzip.compress(frame(b"") * 2**20) * 200, "len(tp.TFRecords(path))"),
+    "gzipped fixed records": (GIGABYTES, "tp.FixedLengthRecords(path, 1000)[0]"),
+    "npz shape": (npz(), "tp.convert(path, path + '.safetensors')"),
+}
+
+
+def outcome(path, call):
+    code = f"""
+        import resource
+        resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
+        resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+        path = sys.argv[1]
+        try:
+            {call}
+        except tp.Error as error:
+            print(error)
+    """
+    return python(code, path)
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_refusal(name, path):
+    content, call = FILES[name]
+    if isinstance(content, dict):
+        write_bundle(path, content)
+    else:
+        path.write_bytes(content)
+    assert str(path) in outcome(path, call)
+
+
+def test_shard_counts(path):
+    assert "limit" in outcome(write_bundle(path, {"w": (1, [], b"1234")}, shards=2**31 - 1), LOAD)
+    many = path.with_name("many-00000-of-99999")
+    many.write_bytes(v1([1], field(7, b"\1")))
+    assert "00001-of-99999: this shard is missing" in outcome(many, LOAD)

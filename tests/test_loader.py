@@ -1,0 +1,183 @@
+import collections
+import gzip
+import itertools
+import json
+import math
+import pickle
+
+import numpy as np
+import pytest
+
+import tensorpack_rs as tp
+from support import python, write_records
+
+
+@pytest.fixture
+def numbered(tmp_path):
+    """Makes files of these counts, in which each record holds its own number."""
+
+    def make(*counts):
+        files = [tmp_path / f"{counts}-{number}" for number in range(len(counts))]
+        for file, part in zip(files, np.split(np.arange(sum(counts)), np.cumsum(counts)), strict=False):
+            part.tofile(file)
+        return tp.FixedLengthRecords(files, dtype="<i8")
+
+    return make
+
+
+def batches(loader):
+    return [batch.tolist() for batch in loader]
+
+
+def flat(loader):
+    return list(itertools.chain(*batches(loader)))
+
+
+@pytest.mark.parametrize("window", [None, 2])
+@pytest.mark.parametrize("counts", [(0,), (1,), (2,), (24,), (9, 0, 13, 4), (5, 5, 5, 5, 5)], ids=str)
+@pytest.mark.parametrize("tail", ["pad", "drop", "uneven"])
+def test_ranks_share_an_epoch(counts, tail, window, numbered):
+    records, total, options = (
+        numbered(*counts),
+        sum(counts),
+        {"shuffle": True, "window": window, "tail": tail},
+    )
+    loaders = [tp.Loader(records, 4, rank=rank, world_size=3, prefetch=rank, **options) for rank in range(3)]
+    dealt = [batches(loader) for loader in loaders]
+    assert [len(loader) for loader in loaders] == [len(own) for own in dealt]
+    assert dealt == [batches(loader.sampler()) for loader in loaders]
+    seen = [number for own in dealt for batch in own for number in batch]
+    expected = {"pad": math.ceil(total / 3) * 3, "drop": total // 12 * 12, "uneven": total}[tail]
+    assert (len(seen), len(set(seen))) == (expected, min(expected, total))
+    if tail != "uneven":
+        assert len({tuple(map(len, own)) for own in dealt}) == 1
+
+
+def test_orders_never_change(numbered):
+    """Saved states refer to these orders."""
+    loader = tp.Loader(numbered(10), 10, shuffle=True, seed=1)
+    assert flat(loader) == [9, 1, 5, 7, 4, 2, 0, 8, 3, 6]
+    loader.set_epoch(3)
+    assert flat(loader) == [9, 0, 7, 8, 3, 4, 6, 1, 2, 5]
+    assert flat(tp.Loader(numbered(3, 3, 4, 2), 5, shuffle=True, window=2, rank=1, world_size=2)) == [
+        9,
+        4,
+        3,
+        5,
+        11,
+        10,
+    ]
+    assert flat(tp.Loader(numbered(1000), 8, shuffle=True, seed=2**64 - 1))[:5] == [730, 182, 921, 257, 142]
+    assert flat(tp.Loader(numbered(3, 4), 2)) == list(range(7))
+
+
+def test_a_billion_records_take_no_memory(path):
+    with open(path, "wb") as file:
+        file.truncate(10**9)
+    loader = tp.Loader(tp.FixedLengthRecords(path, 1), 4, shuffle=True)
+    assert (
+        next(iter(loader.sampler())).tolist() == [6393251, 518892235, 34647518, 717032694]
+        and len(loader) == 250_000_000
+    )
+
+
+def chi_square_excess(counts, cells):
+    """How many standard deviations the statistic lies above its mean."""
+    expected = sum(counts.values()) / cells
+    statistic = (
+        sum((count - expected) ** 2 / expected for count in counts.values())
+        + (cells - len(counts)) * expected
+    )
+    return (statistic - (cells - 1)) / math.sqrt(2 * (cells - 1))
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 5, 17, 70])
+def test_the_shuffle_is_uniform(count, numbered):
+    loader, orders = tp.Loader(numbered(count), count, shuffle=True), []
+    for epoch in range(20_000):
+        loader.set_epoch(epoch)
+        orders.append(tuple(next(iter(loader.sampler())).tolist()))
+    if count <= 5:
+        assert chi_square_excess(collections.Counter(orders), math.factorial(count)) < 4
+    for places in ((0, 1), (0, -1)):
+        pairs = collections.Counter((order[places[0]], order[places[1]]) for order in orders)
+        assert chi_square_excess(pairs, count * (count - 1)) < 4
+
+
+@pytest.mark.parametrize("steps", [0, 1, 4, 5])
+@pytest.mark.parametrize(("ranks", "size", "window"), [(2, 5, None), (3, 2, None), (1, 7, None), (2, 3, 2)])
+def test_resuming_sees_each_record_once(steps, ranks, size, window, numbered):
+    records, seen, states = numbered(20, 17, 10), [], []
+    options = {"shuffle": True, "seed": 4, "tail": "uneven", "window": window}
+    for rank in range(2):
+        loader = tp.Loader(records, 5, rank=rank, world_size=2, **options)
+        loader.set_epoch(7)
+        seen += flat(itertools.islice(loader, steps))
+        states.append(json.dumps(loader.state_dict()))
+    assert states[0] == states[1]
+    for rank in range(ranks):
+        loader = tp.Loader(records, size, rank=rank, world_size=ranks, **options)
+        loader.load_state_dict(json.loads(states[0]))
+        loader.set_epoch(7)
+        assert json.dumps(loader.state_dict()) == states[0]
+        seen += flat(pickle.loads(pickle.dumps(loader)))
+        assert len(batches(loader)) <= len(batches(loader)) == len(loader)
+    assert sorted(seen) == list(range(47))
+
+
+def test_a_position_applies_once_and_to_its_own_epoch(numbered):
+    loader = tp.Loader(numbered(10), 2)
+    sampler = iter(loader.sampler())
+    assert len([next(sampler) for _ in range(4)]) == 4
+    state = loader.state_dict(consumed=3)
+    loader.load_state_dict(state)
+    iter(loader)
+    assert (flat(loader), len(flat(loader))) == ([6, 7, 8, 9], 10)
+    loader.load_state_dict(loader.state_dict())
+    assert flat(loader) == []
+    loader.load_state_dict(state)
+    loader.set_epoch(1)
+    assert len(flat(loader)) == 10
+
+
+def test_another_order_is_refused(numbered):
+    options = {"shuffle": True, "window": 2, "world_size": 2}
+    state = tp.Loader(numbered(4, 6), 2, **options).state_dict()
+    for counts, change in [((6, 4), {}), ((4, 7), {})] + [
+        ((4, 6), change) for change in ({"seed": 1}, {"window": 3}, {"shuffle": False}, {"world_size": 1})
+    ]:
+        with pytest.raises(tp.InvalidArgumentError, match="the state has"):
+            tp.Loader(numbered(*counts), 2, **options | change).load_state_dict(state)
+    for change in ({"position": 11}, {"position": 3}, {"position": None}, {"epoch": -1}):
+        with pytest.raises(tp.InvalidArgumentError):
+            tp.Loader(numbered(4, 6), 2, **options).load_state_dict(state | change)
+    for bad in (
+        {"batch_size": 0},
+        {"rank": 1},
+        {"tail": "wrap"},
+        {"window": 0},
+        {"prefetch": -1},
+        {"seed": 0.5},
+    ):
+        with pytest.raises(tp.InvalidArgumentError):
+            tp.Loader(numbered(4), **{"batch_size": 1} | bad)
+
+
+def test_both_kinds_of_records_have_one_order(numbered, path):
+    records = tp.TFRecords(write_records(path, ({"n": n} for n in range(50))), {"n": tp.Feature("int64", ())})
+    found = [batch["n"].tolist() for batch in tp.Loader(records, 8, shuffle=True)]
+    assert found == batches(tp.Loader(numbered(50), 8, shuffle=True))
+
+
+def test_a_window_epoch_reads_each_file_once_and_only_its_share(tmp_path, random):
+    for number in range(12):
+        (tmp_path / f"{number}.gz").write_bytes(gzip.compress(random.bytes(12_000_000), 0))
+    code = """
+        read = lambda: int(open('/proc/self/io').readline().split()[1])
+        records = tp.FixedLengthRecords(sys.argv[1], 1000, mmap=False)
+        loader = tp.Loader(records, 64, shuffle=True, window=3, world_size=2)
+        len(loader)
+        before = read()
+        print(sum(map(len, loader)), round((read() - before) / 12e6))
+    """
+    assert python(code, tmp_path / "*.gz") == "72000 6"
