@@ -11,6 +11,7 @@ import pytest
 import tensorpack_rs as tp
 from workloads import FORMATS, PEAK_MB, empty, equal_to, python
 
+IMPORTS = "import sys, numpy as np, tensorpack_rs as tp"
 scales = pytest.mark.parametrize("scale", [1, 10])
 
 
@@ -79,14 +80,14 @@ def test_size(measure, folder, what, format, step, scale):
         # Mapped pages of the page cache would count as resident too.
         call = "tp.load(sys.argv[1], mmap=False)"
     prepare = f"tensors = dict.fromkeys(map(str, range({count})), np.ones({size}, np.float32))"
-    code = f"import sys, numpy as np, tensorpack_rs as tp; {prepare}; before = {PEAK_MB}; {call}; print({PEAK_MB} - before)"
+    code = f"{IMPORTS}; {prepare}; before = {PEAK_MB}; {call}; print({PEAK_MB} - before)"
     facts["added MB"] = int(python(code, path))
 
 
 def test_sixteen_processes_share_a_package(measure, folder):
     path = folder / "shared.pbmm"
     tp.save(path, {"w": np.ones(125_000_000, np.float32)})
-    code = "import sys, tensorpack_rs as tp; w = tp.open(sys.argv[1])['w']; print(w.min(), flush=True); sys.stdin.read()"
+    code = f"{IMPORTS}; w = tp.open(sys.argv[1])['w']; print(w.min(), flush=True); sys.stdin.read()"
     pipes, totals = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}, []
 
     def proportional_kb(process):

@@ -1,5 +1,6 @@
 """Loading and saving, beside TensorFlow and safetensors."""
 
+import compileall
 import functools
 import os
 
@@ -147,13 +148,21 @@ def test_columns(measure, folder, library, format):
 @pytest.mark.parametrize("lane", ["import numpy", "ours", "TensorFlow"])
 def test_new_process(measure, folder, lane):
     path = written(folder, "GPT-2", "ours", "V2")
+    # As pip does when it installs a wheel.
+    compileall.compile_dir(tp.__path__[0], quiet=1)
     code = {
         "import numpy": "import numpy; print(768)",
-        "ours": "import sys, tensorpack_rs as tp; print(tp.open(sys.argv[1])['ln_f/g'].size)",
-        "TensorFlow": "import sys, tensorflow as tf; print(tf.train.load_variable(sys.argv[1], 'ln_f/g').size)",
+        "ours": "import tensorpack_rs as tp; print(tp.open(sys.argv[1])['ln_f/g'].size)",
+        "TensorFlow": "from tensorflow import train; print(train.load_variable(sys.argv[1], 'ln_f/g').size)",
     }[lane]
 
     def check(printed):
         assert printed == "768"
 
-    measure("new process", lane, lambda: python(code, path), check, rounds=3 if lane == "TensorFlow" else 41)
+    measure(
+        "new process",
+        lane,
+        lambda: python(f"import sys; {code}", path),
+        check,
+        rounds=3 if lane == "TensorFlow" else 41,
+    )

@@ -4,7 +4,7 @@ import pytest
 # These need TensorFlow and torch, and run when they are named: `make interop`.
 collect_ignore = ["interop"]
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("manual", "support")
 
 
 @pytest.fixture

@@ -11,7 +11,8 @@ import torch.distributed.checkpoint as dcp
 
 import tensorpack_rs as tp
 import tensorpack_rs.torch as tpt
-from support import COMMON, FLOAT8, GOLDEN, PEAK_MB, python
+from manual import run_page
+from support import COMMON, FLOAT8, GOLDEN, PEAK_MB, ROOT, python
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
 DTYPES = COMMON | FLOAT8 | {"bfloat16"}
@@ -125,3 +126,8 @@ def test_a_gap_is_an_error(path):
         writer.add_slice("w", [1.0], (0,), (2,))
     with pytest.raises(dcp.CheckpointException, match="were saved"):
         dcp.load({"w": torch.zeros(2, dtype=torch.float64)}, storage_reader=tpt.StorageReader(path))
+
+
+def test_the_manuals_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_page(ROOT / "docs/torch.md", tmp_path)
