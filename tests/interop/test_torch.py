@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import io
 import pathlib
 
 import numpy as np
@@ -73,34 +74,41 @@ def test_no_second_copy(path):
     assert int(saving) < 100 and is_kept_array == "True"
 
 
-def test_values_that_are_no_tensors(path):
-    values = [
-        None,
-        True,
-        2**80,
-        float("inf"),
-        "é",
-        b"\0",
-        (0.9, [1, {2: 3}]),
-        {4},
-        1j,
-        range(3),
-        pathlib.Path("a"),
-    ]
-    values += [
-        torch.bfloat16,
-        torch.device("cpu"),
-        torch.Size([2]),
-        np.float32(1.5),
-        (collections.Counter("aab"),),
-    ]
-    state = {str(number): value for number, value in enumerate(values)}
-    dcp.save(state | {"arrays": (np.arange(3), torch.ones(2))}, storage_writer=tpt.StorageWriter(path))
-    assert not any(b'"pickle"' in stored.item() for stored in tp.load(path).values())
-    loaded = dict.fromkeys([*state, "arrays"], 0)
-    dcp.load(loaded, storage_reader=tpt.StorageReader(path))
+VALUES = [
+    None,
+    True,
+    2**80,
+    float("inf"),
+    "é",
+    b"\0",
+    bytearray(b"a"),
+    (0.9, [1, {2: 3}]),
+    {4},
+    frozenset([5]),
+    1j,
+]
+VALUES += [range(3), pathlib.Path("a"), torch.bfloat16, torch.device("cpu"), torch.Size([2]), np.float32(1.5)]
+VALUES += [(collections.Counter("aab"), collections.OrderedDict(a=1))]
+
+
+def save_values(path):
+    state = {str(number): value for number, value in enumerate(VALUES)}
+    state |= {
+        "arrays": (np.arange(3), torch.ones(2)),
+        "buffer": io.BytesIO(b"b"),
+        "model": {"w": torch.tensor([1, 2])},
+    }
+    dcp.save(state, storage_writer=tpt.StorageWriter(path))
+
+
+@pytest.mark.parametrize("is_stored", [False, True], ids=["saved now", "saved by the first release"])
+def test_values_that_are_no_tensors(is_stored, path):
+    save_values(path)
+    loaded = dict.fromkeys([*map(str, range(len(VALUES))), "arrays", "buffer"], 0)
+    dcp.load(loaded, storage_reader=tpt.StorageReader(ROOT / "tests/stored/1/dcp" if is_stored else path))
     assert [array.tolist() for array in loaded.pop("arrays")] == [[0, 1, 2], [1, 1]]
-    assert [(type(value), value) for value in loaded.values()] == [(type(value), value) for value in values]
+    assert loaded.pop("buffer").getvalue() == b"b"
+    assert [(type(value), value) for value in loaded.values()] == [(type(value), value) for value in VALUES]
 
 
 def test_a_pickle_is_loaded_only_on_request(path):

@@ -1,0 +1,82 @@
+"""Files that released versions wrote. They are never rewritten, and every later version opens them."""
+
+import json
+import os
+import shutil
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tensorpack_rs as tp
+from support import ROOT, assert_same, flip
+
+STORED = ROOT / "tests/stored/1"
+NUMBERS = {
+    "dense/kernel": np.float32([[1, 2, 3], [4, 5, 6]]),
+    "empty": np.zeros((0, 2), np.float16),
+    "naïve step": np.array(-(2**40)),
+}
+TEXT = {"text": np.array([b"a\0", b""], object)}
+HALF = {"half": np.array([1.5, -2], ml_dtypes.bfloat16)}
+MODIFIED_NANOS = 1_700_000_000 * 10**9
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("v1.ckpt", NUMBERS | TEXT),
+        ("v2.ckpt", NUMBERS | TEXT | HALF),
+        ("v1-sharded", NUMBERS),
+        ("v2-sharded", NUMBERS),
+        ("model.pbmm", NUMBERS | HALF | {"config": np.uint8([123, 125])}),
+        ("model.safetensors", NUMBERS | HALF),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_tensors(name, expected):
+    with tp.open(STORED / name) as file:
+        assert file.check() == []
+        assert_same(file, expected)
+
+
+def test_a_packages_annotation_still_protects_it(path):
+    flip(shutil.copy(STORED / "model.pbmm", path), 0)
+    with pytest.raises(tp.DataLossError, match="checksum"):
+        tp.load(path)
+
+
+def test_a_packed_graph():
+    assert_same(tp.open(STORED / "graph.pbmm"), {"w": np.int32([1, 2, 3]), "small": np.array(7, np.int32)})
+
+
+@pytest.mark.parametrize("name", ["plain", "gzip", "zlib"])
+def test_records(name):
+    records = tp.TFRecords(STORED / f"{name}.tfrecord", {"n": tp.Feature("int64", ())})
+    assert records[:]["n"].tolist() == list(range(20))
+
+
+def test_a_record_index(path, tmp_path):
+    shutil.copy(STORED / "plain.tfrecord", path)
+    len(tp.TFRecords(path, index_dir=tmp_path / "indexes"))
+    # An index is named after its file's path, and holds its file's time.
+    shutil.copy(STORED / "plain.tpindex", *(tmp_path / "indexes").iterdir())
+    # A scan would stop at this damage, so only the stored index can reach the last record.
+    flip(path, 0)
+    os.utime(path, ns=(0, MODIFIED_NANOS))
+    records = tp.TFRecords(path, {"n": tp.Feature("int64", ())}, index_dir=tmp_path / "indexes")
+    assert (len(records), records[-1]["n"]) == (20, 19)
+
+
+@pytest.mark.parametrize("window", [None, 2])
+def test_a_loader_state(window):
+    saved = json.loads((STORED / f"loader-window-{window}.json").read_text())
+    records = tp.TFRecords([STORED / "plain.tfrecord"] * 30, {"n": tp.Feature("int64", ())})
+    loader = tp.Loader(records, 8, shuffle=True, seed=5, window=window, rank=1, world_size=2)
+    loader.load_state_dict(saved["state"])
+    assert [batch.tolist() for batch in loader.sampler()] == saved["rest"]
+
+
+def test_a_distributed_checkpoint():
+    """`tests/interop` also loads its values that are no tensors."""
+    assert tp.load(STORED / "dcp")["model.w"].tolist() == [1, 2]
