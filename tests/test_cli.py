@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tensorpack_rs as tp
-from support import GOLDEN, copy_golden, flip, write_records
+from support import GOLDEN, copy_golden, flip, write_bundle, write_records
 
 COMMAND = [sys.executable, "-m", "tensorpack_rs"]
 
@@ -71,10 +71,11 @@ def test_statistics(cli, path, random):
             "Git LFS",
         ),
         (lambda data: os.truncate(data.with_suffix(".index"), 100), "cut download"),
+        (lambda data: os.truncate(data.with_suffix(".index"), 0), "never got going"),
     ],
 )
 def test_verify_names_the_likely_cause(cli, harm, cause, tmp_path):
-    folder = copy_golden("tf-2.21/v2-saver", tmp_path)
+    folder = copy_golden("tf-2.21/v2-saver", tmp_path / "cut short")
     assert "OK" in cli("verify", folder)
     harm(folder / "model.ckpt-1000.data-00000-of-00001")
     assert cause in cli("verify", folder, "--json", code=1)["problems"][0]["cause"]
@@ -84,6 +85,7 @@ def test_verify_names_the_likely_cause(cli, harm, cause, tmp_path):
 def test_verify_records_and_files_without_checksums(cli, tmp_path):
     assert "no checksums" in cli("verify", GOLDEN / "tf-1.15/package-raw")
     assert cli("verify", GOLDEN / "tf-2.21/tfrecord/*", "--json")["records"] == 96
+    assert "0 records" in cli("verify", write_records(tmp_path / "none.tfrecord", []))
     records = write_records(tmp_path / "records", [b"four"] * 5)
     flip(records, 0)
     flip(records, 75)
@@ -116,6 +118,17 @@ def test_diff(cli, tmp_path):
         ("--rtol", 0.19, 1),
     ]:
         assert "largest difference 0.5" in cli("diff", a, b, flag, value, code=code)
+
+
+def test_values_that_cannot_be_read_are_still_checked(cli, tmp_path):
+    for name, start in {"a": 0, "b": 1}.items():
+        np.savez(tmp_path / f"{name}.npz", times=np.arange(start, start + 5000).astype("M8[s]"))
+        write_bundle(tmp_path / name, {"iterator": (21, [], b"\1%d1234" % start)})
+    for a, b in [("a.npz", "b.npz"), ("a", "b")]:
+        assert "equal" in cli("diff", tmp_path / a, tmp_path / a)
+        assert "stored bytes" in cli("diff", tmp_path / a, tmp_path / b, code=1)
+    flip(tmp_path / "a.npz", 20_000)
+    assert "bytes were changed" in cli("verify", tmp_path / "a.npz", code=1)
 
 
 def test_convert(cli, path, tmp_path):

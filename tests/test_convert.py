@@ -1,3 +1,4 @@
+import contextlib
 import json
 import struct
 
@@ -215,3 +216,21 @@ def test_a_package_keeps_its_graph(tmp_path):
             assert package.info("dense/kernel").is_view
     report = tp.convert(FROZEN, tmp_path / "c.pbmm", cast="float16")
     assert "left out the graph" in report.notices[0]
+
+
+def test_an_unmerged_save_is_not_replaced_without_force(path):
+    with tp.Writer(path, shard=(0, 2)) as writer:
+        writer.add("x", 1)
+    with pytest.raises(FileExistsError):
+        tp.convert(SAVED_MODEL, path)
+
+
+def test_no_changed_byte_of_an_npz_loses_an_array(tmp_path):
+    archive = tmp_path / "in.npz"
+    np.savez(archive, a=[1], b=[2], c=[3])
+    for offset in range(archive.read_bytes().index(b"PK\1\2"), archive.stat().st_size):
+        flip(archive, offset, 0x80)
+        with contextlib.suppress(tp.Error):
+            tp.convert(archive, tmp_path / "out.safetensors", force=True)
+            assert tp.load(tmp_path / "out.safetensors") == {"a": [1], "b": [2], "c": [3]}
+        flip(archive, offset, 0x80)

@@ -53,13 +53,14 @@ def test_tfrecords(compression, path):
     truth = [b"first", b"", b"the third record"]
     write_records(path, truth, compression=compression)
     between_records = {0: 0} if compression else {0: 0, 21: 1, 37: 2}
-    for _, content in each_variation(path.parent):
+    for original, content in each_variation(path.parent):
+        intact = next((at for at, byte in enumerate(content) if byte != original[at]), len(content))
         expected, streamed = truth[: between_records.get(len(content), 3)], []
         try:
             streamed.extend(record for record in tp.TFRecords(path))
             assert streamed == expected
         except tp.Error:
-            assert streamed == truth[: len(streamed)]
+            assert streamed == truth[: len(streamed) if compression else (intact >= 21) + (intact >= 37)]
         try:
             assert tp.TFRecords(path)[:] == expected
         except tp.Error:

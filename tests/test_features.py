@@ -125,7 +125,7 @@ def test_a_misfit_is_named(second, error, message, path):
 
 
 @pytest.mark.parametrize(
-    "value", [2**63, np.uint64([2**63]), 1e300, 1j, None, [1, "a"], [[1], []], {"a": 1}], ids=str
+    "value", [[2**63, 1], np.uint64([2**63]), 1e300, 1j, None, [1, "a"], [[1], []], {"a": 1}], ids=str
 )
 def test_values_that_no_feature_holds(value, path):
     with pytest.raises(tp.InvalidArgumentError, match="feature 'x'"):

@@ -34,3 +34,11 @@ def test_errors_and_pickling_keep_the_cursor(path):
     reader.close()
     with pytest.raises(tp.InvalidArgumentError, match="closed"):
         reader.read(())
+
+
+@pytest.mark.parametrize("dtype", [">f4", "S2", "M8[s]"])
+def test_any_fixed_size_dtype(dtype, path):
+    stored = np.array([[1, 2]]).astype(dtype)
+    stored.tofile(path)
+    found = tp.PackedLiteralReader(path).read((1, 2), dtype)
+    assert found.dtype.isnative and np.array_equal(found, stored)

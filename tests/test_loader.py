@@ -120,8 +120,8 @@ def test_resuming_sees_each_record_once(steps, ranks, size, window, numbered):
         loader.load_state_dict(json.loads(states[0]))
         loader.set_epoch(7)
         assert json.dumps(loader.state_dict()) == states[0]
-        seen += flat(pickle.loads(pickle.dumps(loader)))
-        assert len(batches(loader)) <= len(batches(loader)) == len(loader)
+        seen += (own := flat(pickle.loads(pickle.dumps(loader))))
+        assert flat(loader) == own and len(batches(loader)) == len(loader)
     assert sorted(seen) == list(range(47))
 
 

@@ -1,5 +1,6 @@
 """Any array may be saved, without loss or not at all."""
 
+import collections
 import gc
 import os
 import struct
@@ -58,7 +59,11 @@ class ArrayLike:
         (ArrayLike(), None, "float32", [1, 2]),
         ([[1, 2]], np.uint8, "uint8", [[1, 2]]),
         ([2**63, 1], "uint64", "uint64", [2**63, 1]),
-        ([2**63 + 1, 0], "uint64", "uint64", [2**63 + 1, 0]),
+        ([np.uint64(2**63 + 1), np.int64(0)], None, "uint64", [2**63 + 1, 0]),
+        ([np.uint64(1), -1], None, "int64", [1, -1]),
+        (range(2**63 - 1, 2**63 + 1), None, "uint64", [2**63 - 1, 2**63]),
+        ([1, 0.5, 2**60], None, "float64", [1, 0.5, 2**60]),
+        (collections.deque([b"a\0"]), None, "string", [b"a\0"]),
         ([0.5, np.inf], "bfloat16", "bfloat16", [0.5, np.inf]),
         ([1.0, -8.0], "int4", "int4", [1, -8]),
         ([1 + 0j], "int8", "int8", [1]),
@@ -111,6 +116,8 @@ def test_lossless_conversions(value, dtype, stored, expected, path):
             (np.datetime64("2020"), None),
             (np.zeros(1, "i4,i4"), None),
         ],
+        *[([np.int64(2**53 + 1), 0.5], None), (np.array([np.int64(2**53 + 1)], object), "float64")],
+        ([np.ma.array([1, 2], mask=[0, 1])], None),
         *[(np.ma.array([1, 2], mask=[0, 1]), None), ("\ud800", None), ([1], "float3"), ([1], "variant")],
     ],
     ids=ascii,

@@ -59,6 +59,17 @@ def name(value: Any) -> str:
     return str.__str__(value)
 
 
+def names(value: Any) -> list[Any]:
+    """One name or several, each once."""
+    return [*dict.fromkeys(value if isinstance(value, Iterable) and not isinstance(value, str) else [value])]
+
+
+def mapping(what: str, value: Any) -> Any:
+    if not hasattr(value, "items"):
+        raise InvalidArgumentError(f"{what} is a mapping from names to arrays, not {type(value).__name__}")
+    return value
+
+
 def compression(value: object) -> str:
     """The native module's spelling. TensorFlow's empty string also means none."""
     return str(value or None).lower()

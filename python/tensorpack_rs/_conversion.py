@@ -65,10 +65,10 @@ class Conversion:
             state = _training.optimizer_state(names, graph)
             report.dropped.extend(sorted(state))
             names = [name for name in names if name not in state]
-        if include := _listed(include):
+        if include := _arguments.names(include or ()):
             wanted = self._matching(include)
             names = [name for name in names if name in wanted]
-        unwanted = self._matching(_listed(exclude))
+        unwanted = self._matching(_arguments.names(exclude or ()))
         names = [name for name in names if name not in unwanted]
         if self._all and not names:
             raise InvalidArgumentError(
@@ -86,7 +86,7 @@ class Conversion:
 
     def _matching(self, patterns: list[str]) -> set[str]:
         matched: set[str] = set()
-        for pattern in patterns:
+        for pattern in map(_arguments.name, patterns):
             found = [name for name in self._all if _training.matches(name, pattern)]
             if not found:
                 self.report.notices.append(f"no name matches {pattern!r}")
@@ -115,13 +115,13 @@ class Conversion:
         if clean_names:
             written.update((name, name.removesuffix(_training.VALUE_SUFFIX)) for name in names)
         for rule in rename.items() if isinstance(rename, Mapping) else rename or ():
-            if isinstance(rule, str) or len(rule) != 2:
+            if not isinstance(rule, list | tuple) or len(rule) != 2:
                 raise InvalidArgumentError(
                     f"rename is a list of (regex, replacement) pairs, and {rule!r} is none"
                 )
             try:
                 renamed = {name: re.subn(rule[0], rule[1], written[name]) for name in names}
-            except (re.error, IndexError) as error:
+            except (re.error, IndexError, OverflowError, RecursionError, TypeError) as error:
                 raise InvalidArgumentError(f"cannot rename {rule[0]!r} to {rule[1]!r}: {error}") from None
             if not any(count for _, count in renamed.values()):
                 self.report.notices.append(f"no name matches the regex {rule[0]!r}")
@@ -212,18 +212,13 @@ class Conversion:
             _writer.Writer(self._dst, format=self._format)._save(self._items, self._source.metadata())
 
 
-def _listed(patterns: str | Iterable[str] | None) -> list[str]:
-    return (
-        [patterns] if isinstance(patterns, str) else [_arguments.name(pattern) for pattern in patterns or ()]
-    )
-
-
 def _require_free(path: str, force: bool) -> None:
     """A bundle or a set of shards also stands at a path, and a save would replace it."""
     if os.path.isdir(path):
         raise IsADirectoryError(errno.EISDIR, "this is a folder: name a file or a prefix in it", path)
     prefix = re.sub(r"\.index$|\.data-\d+-of-\d+$", "", path)
     taken = [file for file in (path, prefix + ".index") if os.path.exists(file)]
-    taken += glob.glob(glob.escape(prefix) + "-[0-9]*-of-[0-9]*")
+    for kind in ("", ".data", ".part"):
+        taken += glob.glob(f"{glob.escape(prefix)}{kind}-[0-9]*-of-[0-9]*")
     if taken and not force:
         raise FileExistsError(errno.EEXIST, "already there, and replacing it needs force", taken[0])

@@ -43,7 +43,7 @@ class Feature:
         self._default = None if default is None else self._filled(_values.as_array(default))
 
     def _filled(self, default: Array) -> FeatureValues:
-        if self.shape is not None and default.size != self._count:
+        if self.shape is not None and default.shape != (self._count,):
             try:
                 default = np.broadcast_to(default, self.shape)
             except ValueError:
@@ -131,9 +131,10 @@ class Ragged:
         padded = np.empty((len(self), lengths.max(initial=0), *values.shape[1:]), values.dtype)
         if fill is None:
             fill = b"" if values.dtype == object else 0
-        padded.fill(
-            fill if values.dtype == object else values_as(values.dtype.name, _values.as_array(fill))[0]
-        )
+        filler = _values.as_array(fill)
+        if filler.ndim:
+            raise InvalidArgumentError(f"fill is one value, not an array of {filler.shape}")
+        padded.fill(values_as("bytes" if values.dtype == object else values.dtype.name, filler)[0])
         padded[np.arange(padded.shape[1]) < lengths[:, None]] = values
         return padded
 

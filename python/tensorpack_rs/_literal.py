@@ -35,8 +35,17 @@ class PackedLiteralReader:
         major_first = axes if layout is None else list(_arguments.integers("layout", layout))[::-1]
         if sorted(major_first) != axes:
             raise InvalidArgumentError(f"layout {layout} does not list each of {len(dims)} dimensions once")
-        stored = self._reader.read(_dtypes.resolve(dtype), [dims[axis] for axis in major_first])
+        stored = self._read(dtype, [dims[axis] for axis in major_first])
         return stored.transpose([major_first.index(axis) for axis in axes])
+
+    def _read(self, dtype: Any, shape: list[int]) -> Array:
+        parsed = _dtypes.parse(dtype)
+        if parsed.hasobject or parsed.subdtype or not parsed.itemsize:
+            raise InvalidArgumentError(f"a literal cannot have dtype {dtype!r}")
+        if parsed.isnative and parsed.name in _dtypes.NUMBERS:
+            return self._reader.read(parsed.name, shape)
+        raw = self._reader.read("uint8", [*shape, parsed.itemsize])
+        return raw.reshape(-1).view(parsed).reshape(shape).astype(parsed.newbyteorder("="), copy=False)
 
     def is_exhausted(self) -> bool:
         """Whether every byte has been read."""

@@ -1,6 +1,8 @@
 """NumPy's `.npz` archives, which `convert` and the commands read and write. Nothing is unpickled."""
 
+import collections
 import contextlib
+import errno
 import math
 import os
 import threading
@@ -44,8 +46,10 @@ class Archive:
         with self._explaining(self.path):
             self._zip = zipfile.ZipFile(self.path)
         self._members = {member.filename.removesuffix(_SUFFIX): member for member in self._zip.infolist()}
-        if len(self._members) != len(self._zip.infolist()):
-            raise DataLossError(f"{self.path}: two arrays have one name")
+        # After one damaged length, zipfile takes the rest of the directory for a comment.
+        has_swallowed = any(b"PK\1\2" in member.comment for member in self._zip.infolist())
+        if has_swallowed or len(self._members) != len(self._zip.infolist()):
+            raise DataLossError(f"{self.path}: the archive's directory is damaged, or lists a name twice")
 
     @contextlib.contextmanager
     def _explaining(self, place: str) -> Iterator[None]:
@@ -54,7 +58,13 @@ class Archive:
         except (UnimplementedError, NotImplementedError, RuntimeError) as error:
             raise UnimplementedError(f"{place}: {error}") from None
         except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, TokenError) as error:
-            raise DataLossError(f"{place}: damaged or cut short: {error}") from None
+            is_cut = isinstance(error, EOFError) or "not a zip file" in str(error)
+            raise DataLossError(f"{place}: {'cut short' if is_cut else 'damaged'}: {error}") from None
+        except OSError as error:
+            # A seek to a negative offset, or a decompressor's complaint.
+            if error.errno not in (errno.EINVAL, None):
+                raise
+            raise DataLossError(f"{place}: damaged: {error}") from None
 
     def names(self, complete: bool) -> list[str]:
         return sorted(self._members)
@@ -118,6 +128,11 @@ class Archive:
     def locate(self, name: str) -> None:
         self.describe(name)
 
+    def stored(self, name: str) -> Iterator[bytes]:
+        """zipfile verifies a member's checksum when it reaches the end."""
+        with self._explaining(f"{self.path}: tensor {name!r}"), self._zip.open(self._members[name]) as file:
+            yield from iter(lambda: file.read(1 << 20), b"")
+
     def verify(self, name: str) -> None:
         self._load(name)
 
@@ -125,9 +140,9 @@ class Archive:
         problems: list[tuple[str | None, Error]] = []
         for name in self._members:
             try:
-                with contextlib.suppress(UnimplementedError):
-                    self._load(name)
-            except DataLossError as error:
+                self.describe(name)
+                collections.deque(self.stored(name), maxlen=0)
+            except (DataLossError, UnimplementedError) as error:
                 problems.append((name, error))
         return problems
 

@@ -189,5 +189,4 @@ def load(
 ) -> dict[str, Array]:
     """Reads all the tensors, or those in `names`, into writable arrays, on all cores."""
     with open(path, verify=verify, mmap=mmap) as file:
-        listed = [names] if isinstance(names, str) else names
-        return file._reader.load(None if listed is None else [*dict.fromkeys(map(file._key, listed))])
+        return file._reader.load(None if names is None else [*map(file._key, _arguments.names(names))])

@@ -1,5 +1,6 @@
 """Turns what a user passes into an array of a tensor dtype, without loss or not at all."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,32 +14,49 @@ _EXACT_FLOATS = 2**53
 
 
 def as_array(value: Any) -> Array:
-    """Like `np.asarray`, which would drop a mask or trailing NULs, and round large integers."""
+    """Like `np.asarray`, which would drop a mask or trailing NULs, and turn integers into floats."""
     if type(value) is np.ndarray:
         return value
-    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
-        raise InvalidArgumentError("the array has masked elements: fill them first")
     first = value
     for _ in range(64):
-        if not isinstance(first, list | tuple) or not first:
+        if not _is_nested(first) or not first:
             break
         first = first[0]
+    for part in value if _is_nested(value) and isinstance(first, np.ndarray) else [value]:
+        if isinstance(part, np.ndarray) and np.any(getattr(part, "mask", False)):
+            raise InvalidArgumentError("the array has masked elements: fill them first")
     try:
         array = np.asarray(value, dtype=object if isinstance(first, bytes | str) else None)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InvalidArgumentError(f"the value is no array: {error}") from None
-    if isinstance(value, list | tuple) and (array.dtype.kind in "SU" or _was_rounded(value, array)):
+    if _is_nested(value) and array.dtype.kind in "SU":
         return np.asarray(value, dtype=object)
+    if _is_nested(value) and array.dtype.kind in "fc" and array.size:
+        may_be_integers = np.asarray(first).dtype.kind in "iu"
+        if may_be_integers or (abs(array) >= np.float64(_EXACT_FLOATS)).any():
+            return _unrounded(_python_numbers(np.asarray(value, dtype=object)), array)
     return array
 
 
-def _was_rounded(value: Any, array: Array) -> bool:
-    if array.dtype.kind not in "fc":
-        return False
-    is_large = abs(array) >= np.float64(_EXACT_FLOATS)
-    return bool(
-        is_large.any() and (np.asarray(value, object)[is_large] != array[is_large].astype(object)).any()
+def _is_nested(value: object) -> bool:
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray | memoryview)
+
+
+def _python_numbers(array: Array) -> Array:
+    """Python compares its numbers exactly, where NumPy would first round an integer to a float."""
+    leaves = (
+        leaf.item() if isinstance(leaf, np.generic | np.ndarray) and not leaf.ndim else leaf
+        for leaf in array.flat
     )
+    return np.fromiter(leaves, object, array.size).reshape(array.shape)
+
+
+def _unrounded(exact: Array, floats: Array) -> Array:
+    """NumPy makes floats of integers that mix signed with unsigned. Objects come back if no dtype fits."""
+    if not all(isinstance(leaf, int) for leaf in exact.flat):
+        return floats if ((exact == floats.astype(object)) | np.isnan(floats)).all() else exact
+    fitting = (_converted(exact, np.dtype(name)) for name in ("int64", "uint64"))
+    return next((array for array in fitting if array is not None), exact)
 
 
 def strings(array: Array) -> list[bytes]:
@@ -80,7 +98,7 @@ def numbers(array: Array, name: str) -> Array:
 
 def _converted(array: Array, target: _dtypes.DType) -> "Array | None":
     if array.dtype == object:
-        # Python compares its numbers exactly.
+        array = _python_numbers(array)
         try:
             converted = array.astype(target)
         except (TypeError, ValueError, OverflowError):

@@ -117,9 +117,7 @@ def save(
     sync to disk. `tf_exact=True` writes the very bytes that TensorFlow would.
     """
     path = _arguments.path(path)
-    if not hasattr(tensors, "items"):
-        raise InvalidArgumentError(f"tensors is a mapping from names to arrays, not {type(tensors).__name__}")
-    items = [_items.prepare(path, name, value) for name, value in tensors.items()]
+    items = [_items.prepare(path, *pair) for pair in _arguments.mapping("tensors", tensors).items()]
     Writer(path, format=format, durable=durable, tf_exact=tf_exact)._save(items)
 
 

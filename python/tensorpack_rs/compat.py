@@ -25,6 +25,14 @@ class _DType:
         self.name = name
         self.is_floating = name in _dtypes.FLOATS
         self.is_integer = name in _dtypes.INTEGERS
+        self.is_complex = name.startswith("complex")
+        self.is_bool = name == "bool"
+        self.is_quantized = name in _dtypes.QUANTIZED
+        self.base_dtype = self
+
+    @property
+    def size(self) -> int:
+        return _dtypes.parse(self.name).itemsize
 
     @property
     def as_numpy_dtype(self) -> Any:
@@ -33,7 +41,7 @@ class _DType:
 
     def __eq__(self, other: object) -> bool:
         try:
-            return self.name == (getattr(other, "name", None) or _dtypes.resolve(other))
+            return other is not None and self.name == (getattr(other, "name", None) or _dtypes.resolve(other))
         except ValueError:
             return self.name == other
 

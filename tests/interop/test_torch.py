@@ -112,7 +112,8 @@ def test_values_that_are_no_tensors(is_stored, path):
 
 
 def test_a_pickle_is_loaded_only_on_request(path):
-    dcp.save({"options": argparse.Namespace(lr=1)}, storage_writer=tpt.StorageWriter(path))
+    with pytest.warns(RuntimeWarning, match="'options' is saved as a pickle"):
+        dcp.save({"options": argparse.Namespace(lr=1)}, storage_writer=tpt.StorageWriter(path))
     state = {"options": None}
     with pytest.raises(dcp.CheckpointException, match="allow_pickle"):
         dcp.load(state, storage_reader=tpt.StorageReader(path))

@@ -1,6 +1,7 @@
 """`tensorpack-rs diff`."""
 
 import argparse
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -39,14 +40,17 @@ def run(arguments: argparse.Namespace) -> int:
     shared = sorted(in_a & in_b)
     with output.progress("comparing", sum(math.prod(a.describe(name)[1]) for name in shared)) as advance:
         compared = [_compare(a, b, name, arguments.atol, arguments.rtol, advance) for name in shared]
-    different = [found for found in compared if {"dtypes", "shapes"} & found.keys() or found.get("differing")]
+    different = [
+        found
+        for found in compared
+        if {"dtypes", "shapes", "bytes_differ"} & found.keys() or found.get("differing")
+    ]
     gaps = [found["max_difference"] for found in compared if "max_difference" in found]
     result = {
         "equal": in_a == in_b and not different,
         "only_in_a": sorted(in_a - in_b),
         "only_in_b": sorted(in_b - in_a),
         "different": different,
-        "not_compared": [found["name"] for found in compared if len(found) == 1],
         "compared": len(shared),
         "max_difference": max(gaps, default=0),
     }
@@ -78,6 +82,9 @@ def _compare(
                 found["differing"] += differing
                 found["max_difference"] = max(found["max_difference"], largest)
             advance(stop - start)
+    elif dtype == other_dtype and any(x != y for x, y in itertools.zip_longest(a.stored(name), b.stored(name))):
+        # Values that we cannot read, such as variants, count as equal only if their bytes are.
+        found["bytes_differ"] = True
     return found
 
 
@@ -107,19 +114,19 @@ def _show(result: dict[str, Any]) -> None:
         ]
         if found.get("differing"):
             facts.append(f"{found['differing']:,} of {counted(found['elements'], 'value')}")
+        if "bytes_differ" in found:
+            facts.append("the stored bytes")
         if found.get("max_difference"):
             facts.append(f"largest difference {output.number(found['max_difference'])}")
         rows.append([found["name"], ", ".join(facts)])
     if rows:
         output.table(["name", "difference"], rows)
         say()
-    for name in result["not_compared"]:
-        say(f"not compared, since its values cannot be read: {name}")
     largest = f", largest difference {output.number(result['max_difference'])}" * bool(
         result["max_difference"]
     )
     if result["equal"]:
-        say(f"equal: {counted(result['compared'] - len(result['not_compared']), 'tensor')}{largest}")
+        say(f"equal: {counted(result['compared'], 'tensor')}{largest}")
     else:
         sides = f"{len(result['only_in_a'])} only in A, {len(result['only_in_b'])} only in B"
         shared = counted(result["compared"], "shared tensor")

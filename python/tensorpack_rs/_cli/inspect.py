@@ -120,7 +120,9 @@ def _show(source: Source, tensors: list[dict[str, Any]], totals: dict[str, int],
         row += [output.size(tensor["nbytes"]), str(len(tensor["slices"]))]
         stats = tensor.get("stats", {})
         row += [output.number(stats.get(key)) for key in numbers]
-        rows.append(row + [statistics.sparkline(stats.get("histogram", []), sys.stdout.encoding)] * has_stats)
+        rows.append(
+            row + [statistics.sparkline(stats.get("histogram", []), sys.stdout.encoding or "")] * has_stats
+        )
     headings = ["name", *["variable"] * has_variables, "dtype", "shape", "size", "slices", *numbers]
     output.table(headings + ["histogram"] * has_stats, rows, right=["size", "slices", *numbers])
     say()

@@ -1,6 +1,7 @@
 """`tensorpack-rs records`."""
 
 import argparse
+import collections
 import itertools
 import json
 import warnings
@@ -111,6 +112,9 @@ def _show(summary: dict[str, Any], first: list[Any]) -> None:
     if rows:
         say()
         output.table(["feature", "kind", "length", "records"], rows, right=["length", "records"])
+    for name, uses in collections.Counter(feature["name"] for feature in summary["features"]).items():
+        if uses > 1:
+            say(f"note: {name} is in the context and is a feature list too; a reader takes one of them")
     if summary["code"]:
         print(f"\n{summary['code']}")
     for number, record in enumerate(_plain(first)):

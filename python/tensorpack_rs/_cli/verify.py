@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import os
+import re
 from typing import Any
 
 from .._errors import DataLossError, Error, FormatError
@@ -15,11 +17,12 @@ EXAMPLES = """\
   tensorpack-rs verify training_folder/
   tensorpack-rs verify 'train-*.tfrecord' --json"""
 
-# Words of our own error messages, and what usually leads to them. The first three stand in for the data.
+# Words of our own error messages, and what usually leads to them. The first four stand in for the data.
 _CAUSES = {
     "Git LFS pointer": "the repository was cloned without Git LFS",
     "an HTML page": "the download saved an error page",
     "an XML document": "the download saved an error page",
+    "file is empty": "a download or a save that never got going",
     "gunzip": "the files were compressed one by one",
     "is missing": "a file was not copied, or was renamed",
     "cut short": "a cut download or copy",
@@ -27,7 +30,7 @@ _CAUSES = {
     "were saved": "a shard is missing, or a slice was never written",
     "which is not there": "the checkpoint was removed, or was not copied",
 }
-_STAND_INS = list(_CAUSES)[:3]
+_STAND_INS = list(_CAUSES)[:4]
 _CHANGED = "bytes were changed on the disk or on their way"
 _MIXED = "the index is from another save than the data"
 
@@ -41,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         verdict = _verify(arguments.path)
     except (DataLossError, FormatError) as error:
-        if isinstance(error, FormatError) and not any(words in str(error) for words in _STAND_INS):
+        if isinstance(error, FormatError) and not any(words in _wording(error) for words in _STAND_INS):
             raise
         verdict = {"format": None, "checksums": None, "problems": [_problem(None, error)]}
     problems = verdict["problems"]
@@ -62,7 +65,11 @@ def _verify(path: str) -> dict[str, Any]:
             output.progress("verifying", 0),
         ):
             count, damage, _, _ = TFRecords(path)._records.survey(False)
-            if count or "TFRecords" in str(refusal):
+            # An empty TFRecord file is valid, and only its name tells it from a lost tensor file.
+            is_empty = "file is empty" in _wording(refusal) and re.search(
+                "tfr|record", os.path.basename(path)
+            )
+            if count or is_empty or "TFRecords" in _wording(refusal):
                 problems = [_problem(None, error) for error in damage]
                 return {"format": "tfrecord", "checksums": True, "records": count, "problems": problems}
         raise
@@ -80,7 +87,7 @@ def _verify_tensors(source: Source) -> dict[str, Any]:
             advance(size)
         found = source.check()
     # Chance damage hits a few tensors. The data of another step differs in most of them.
-    mismatched = {name for name, error in found if "checksum mismatch" in str(error)}
+    mismatched = {name for name, error in found if "checksum mismatch" in _wording(error)}
     mismatch = _CHANGED
     if source.format == "checkpoint-v2":
         is_widespread = len(mismatched) > 1 and 2 * len(mismatched) >= sum(size > 0 for size in sizes)
@@ -94,8 +101,13 @@ def _verify_tensors(source: Source) -> dict[str, Any]:
     }
 
 
+def _wording(error: Exception) -> str:
+    """The message without its path and its quoted names, which may hold any words."""
+    return re.sub(r'"(?:[^"\\]|\\.)*"', "", str(error).partition(": ")[2])
+
+
 def _problem(tensor: str | None, error: Error, otherwise: str = _CHANGED) -> dict[str, Any]:
-    cause = next((cause for words, cause in _CAUSES.items() if words in str(error)), otherwise)
+    cause = next((cause for words, cause in _CAUSES.items() if words in _wording(error)), otherwise)
     return {"tensor": tensor, "message": str(error), "cause": cause}
 
 

@@ -10,10 +10,12 @@ import collections
 import io
 import json
 import pathlib
+import warnings
 from typing import Any
 
 import numpy as np
 import torch
+from torch.torch_version import TorchVersion
 
 from .. import _dtypes
 from .._errors import DataLossError, InvalidArgumentError, UnimplementedError
@@ -31,7 +33,7 @@ class _UntaggedError(Exception):
     pass
 
 
-def encode(serialized: io.BytesIO) -> bytes:
+def encode(name: str, serialized: io.BytesIO) -> bytes:
     """`serialized` is what a planner of this very process has just made of the value."""
     content = serialized.getvalue()
     try:
@@ -40,6 +42,9 @@ def encode(serialized: io.BytesIO) -> bytes:
         tree = _tree(torch.load(io.BytesIO(content), weights_only=False))
     except (_UntaggedError, InvalidArgumentError, RecursionError):
         tree = {"pickle": _text(content)}
+        warnings.warn(
+            f"{name!r} is saved as a pickle: loading it needs allow_pickle=True", RuntimeWarning, stacklevel=2
+        )
     return MARK + json.dumps(tree).encode()
 
 
@@ -74,6 +79,8 @@ def _tree(value: Any) -> Any:
     tag = _TAGS.get(kind, "")
     if value is None or kind in (bool, int, float, str):
         return value
+    if kind is TorchVersion:
+        return str(value)
     if kind is list:
         return [_tree(item) for item in value]
     if tag in _SEQUENCES:

@@ -89,7 +89,7 @@ class StorageWriter(storage.StorageWriter):
             for item in plan.items:
                 name, data = item.index.fqn, planner.resolve_data(item)
                 if isinstance(data, io.BytesIO):
-                    writer.add(name, encoded := _objects.encode(data))
+                    writer.add(name, encoded := _objects.encode(name, data))
                     size = len(encoded)
                 else:
                     assert item.tensor_data is not None

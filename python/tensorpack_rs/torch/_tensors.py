@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .. import _dtypes, _reader, _writer
+from .. import _arguments, _dtypes, _reader, _writer
 from .._arguments import Path, Paths
 from .._dtypes import Array
 from .._errors import InvalidArgumentError, UnimplementedError
@@ -55,11 +55,7 @@ def load(
     """
     with _reader.open(path) as file:
         reader = file._reader
-        listed = [
-            *dict.fromkeys(
-                map(file._key, file if names is None else [names] if isinstance(names, str) else names)
-            )
-        ]
+        listed = [*map(file._key, _arguments.names(file if names is None else names))]
         foreign = {name: dtype for name in listed if torch_dtype(dtype := reader.describe(name)[0]) is None}
         if foreign:
             shown = ", ".join(f"{name!r} ({dtype})" for name, dtype in list(foreign.items())[:5])
@@ -88,7 +84,7 @@ def save(
             raise InvalidArgumentError(f"{name!r} is a nested dict: save nested state with StorageWriter")
         return to_array(name, value) if isinstance(value, torch.Tensor) else value
 
-    if all(getattr(value, "is_cpu", True) for value in state_dict.values()):
+    if all(getattr(value, "is_cpu", True) for value in _arguments.mapping("state_dict", state_dict).values()):
         arrays = {name: plain(name, value) for name, value in state_dict.items()}
         _writer.save(path, arrays, format=format, durable=durable, tf_exact=tf_exact)
         return

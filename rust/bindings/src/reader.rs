@@ -218,6 +218,16 @@ impl Reader {
         detached(py, || self.0.plan(name, None)?.verify())
     }
 
+    /// The bytes of each piece as they are in the file, for a tensor whose values are beyond us.
+    fn stored(&self, py: Python, name: &str) -> Result<Vec<Vec<u8>>> {
+        detached(py, || {
+            let entry = self.0.entry(name)?;
+            let bytes =
+                |stored: &catalog::Stored| stored.blame(name, stored.bytes(true).map(|bytes| bytes.to_vec()));
+            entry.pieces.iter().map(|piece| bytes(piece.stored(entry)?)).collect()
+        })
+    }
+
     /// Each problem, with the tensor that it makes unreadable.
     fn check(&self, py: Python) -> Result<Vec<(Option<String>, Py<PyAny>)>> {
         let problems = detached(py, || catalog::check(self.0.catalog()?, &self.0.path))?;
