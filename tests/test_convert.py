@@ -234,3 +234,11 @@ def test_no_changed_byte_of_an_npz_loses_an_array(tmp_path):
             tp.convert(archive, tmp_path / "out.safetensors", force=True)
             assert tp.load(tmp_path / "out.safetensors") == {"a": [1], "b": [2], "c": [3]}
         flip(archive, offset, 0x80)
+
+
+def test_packing_refuses_a_name_with_two_meanings(path, out):
+    with tp.Writer(path, format=PACKAGE) as writer:
+        writer.add("w", np.int32([7] * 5))
+        writer.add_bytes(".", const_node("w", 3, [5], field(7, 1)))
+    with pytest.raises(tp.InvalidArgumentError, match="both"):
+        tp.pack_graph(path, out, min_bytes=1)

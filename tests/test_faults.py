@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tensorpack_rs as tp
-from support import FORMATS, listing, python, write_records
+from support import FORMATS, flip, listing, python, write_records
 
 ALL = [*FORMATS, "tfrecord"]
 SAVE = """
@@ -171,3 +171,26 @@ def test_a_file_that_shrinks_is_an_error_without_mmap(path):
     os.truncate(path, 1000)
     with pytest.raises(tp.DataLossError, match="shrunk"):
         file["w"]
+
+
+def test_a_damaged_bundle_does_not_hide_its_successor(path):
+    tp.save(path, {"x": 1})
+    flip(path.with_suffix(".index"), 3)
+    tp.save(path, {"x": 2}, format="checkpoint-v1")
+    assert tp.load(path) == {"x": 2}
+
+
+def test_a_signal_handler_may_save_beside_a_save(path):
+    code = """
+        import signal
+        def save_a_note(*_):
+            tp.save(sys.argv[1] + "-note", {"x": 1}, durable=False)
+            signal.setitimer(signal.ITIMER_REAL, 0.01)
+        signal.signal(signal.SIGALRM, save_a_note)
+        save_a_note()
+        for _ in range(6):
+            tp.save(sys.argv[1], dict.fromkeys(map(str, range(100_000)), np.ones(1)), durable=False)
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)
+        print(len(tp.open(sys.argv[1])))
+    """
+    assert python(code, path) == "100000"

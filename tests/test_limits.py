@@ -9,7 +9,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from support import const_node, field, frame, python, shape_field, table, write_bundle
+from support import const_node, field, frame, python, shape_field, table, varint, write_bundle
 
 HUGE = [2**20, 2**20]
 GIGABYTES = gzip.compress(bytes(20_000_000)) * 200
@@ -44,6 +44,15 @@ def npz():
     return archive.getvalue()
 
 
+def many_zeros(count):
+    """The start of an Example whose feature goes on with so many bytes."""
+    start = b""
+    for number, before in [(1, b""), (3, b""), (2, field(1, "x")), (1, b""), (1, b"")]:
+        start = before + varint(number << 3 | 2) + varint(len(start) + count) + start
+    return start
+
+
+MANY_ZEROS = many_zeros(2**27)
 LOAD, STREAM = "tp.load(path)", "sum(1 for _ in tp.TFRecords(path))"
 FILES = {
     "V1 shape": (v1(HUGE, field(7, b"\1")), LOAD),
@@ -70,6 +79,12 @@ FILES = {
     ),
     "safetensors nesting": (safetensors('{"w":' + "[" * 100_000), LOAD),
     "gzipped tensors": (GIGABYTES, LOAD),
+    "gzipped package directory": (gzip.compress(b"x" + b"\n\0" * 4_000_000 + struct.pack("<Q", 1)), LOAD),
+    "gzipped feature": (
+        gzip.compress(frame(MANY_ZEROS, length=len(MANY_ZEROS) + 2**27)[:-4])
+        + gzip.compress(bytes(2**24)) * 9,
+        "next(iter(tp.TFRecords(path, {'x': tp.Feature('int64', ())}, verify=False)))",
+    ),
     "record length": (frame(b"abc", length=2**50), STREAM),
     "gzipped record length": (gzip.compress(frame(b"", length=2**50)) + GIGABYTES, STREAM),
     "gzipped record count": (gzip.compress(frame(b"") * 2**20) * 200, "len(tp.TFRecords(path))"),
@@ -86,7 +101,7 @@ def outcome(path, call):
         path = sys.argv[1]
         try:
             {call}
-        except tp.Error as error:
+        except (tp.Error, MemoryError) as error:
             print(error)
     """
     return python(code, path)

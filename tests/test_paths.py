@@ -138,3 +138,31 @@ def test_a_reader_stays_with_its_files(tmp_path, monkeypatch):
     assert file["x"].tolist() == [1, 2]
     with pytest.raises(tp.DataLossError, match="changed"):
         pickle.loads(pickled)
+
+
+def test_other_files_in_the_folder_do_no_harm(path):
+    tp.save(path, {"x": 1})
+    path.with_name("train.log").write_text('restoring\nmodel_checkpoint_path: "/old/run/model.ckpt-5"\n')
+    path.with_name("model.tar.gz").write_bytes(gzip.compress(bytes(257) + b"ustar" + bytes(999)))
+    path.with_name(os.fsdecode(b"caf\xe9")).touch()
+    tp.save(path.with_name(".hidden"), {"x": 2})
+    assert tp.load(path.parent) == tp.load(path.parent / "*") == {"x": 1}
+    assert tp.load(path.parent / ".h*") == {"x": 2}
+    with pytest.raises(tp.FormatError, match="tar archive"):
+        tp.open(path.with_name("model.tar.gz"))
+
+
+def test_a_glob_joins_v1_files_unless_they_overlap(tmp_path):
+    for name in "ab":
+        tp.save(tmp_path / f"part_{name}", {name: 1}, format=V1)
+    assert tp.load(tmp_path / "part_*") == {"a": 1, "b": 1}
+    with pytest.raises(tp.InvalidArgumentError, match="2 candidates"):
+        tp.open(GOLDEN / "tf-2.21/v1-saver/model.ckpt-*")
+
+
+def test_state_files_do_not_go_round_for_ever(tmp_path):
+    (tmp_path / "variables").mkdir()
+    (tmp_path / "saved_model.pb").touch()
+    (tmp_path / "variables/variables").write_text(f'model_checkpoint_path: "{tmp_path}/saved_model.pb"')
+    with pytest.raises(tp.FormatError, match="state file"):
+        tp.open(tmp_path)

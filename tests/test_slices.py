@@ -151,3 +151,12 @@ def test_only_the_shards_that_are_needed_are_opened(format, path):
     with open("/proc/self/maps") as maps:
         mapped = [line for line in maps if str(path) in line]
     assert any("00030-of" in line for line in mapped) and not any("00031-of" in line for line in mapped)
+
+
+def test_an_empty_tensor_may_be_split_unevenly(format, path):
+    for shard, blocks in enumerate([[(3, 0), (0, 3), (0, 3)], [(0, 3)]]):
+        with tp.Writer(path, format=format, shard=(shard, 2)) as writer:
+            for rows, start in blocks:
+                writer.add_slice("w", np.zeros((rows, 0), "S1"), (start, 0), (3, 0))
+    tp.merge_shards(f"{path}.index" if format == V2 else path)
+    assert tp.load(path)["w"].shape == (3, 0)

@@ -66,6 +66,10 @@ class TensorFile(Mapping[str, Array]):
         reader = self._reader
         return _arguments.is_name(name) and reader.contains(self._key(name))
 
+    def get(self, name: str, default: Any = None) -> Any:
+        # Through `__getitem__`, each miss would search for near names.
+        return self[name] if name in self else default  # noqa: SIM401
+
     def info(self, name: str) -> TensorInfo:
         """Describes a tensor without reading its values."""
         dtype, shape = self._reader.describe(self._key(name))

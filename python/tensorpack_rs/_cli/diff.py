@@ -82,7 +82,9 @@ def _compare(
                 found["differing"] += differing
                 found["max_difference"] = max(found["max_difference"], largest)
             advance(stop - start)
-    elif dtype == other_dtype and any(x != y for x, y in itertools.zip_longest(a.stored(name), b.stored(name))):
+    elif dtype == other_dtype and any(
+        x != y for x, y in itertools.zip_longest(a.stored(name), b.stored(name))
+    ):
         # Values that we cannot read, such as variants, count as equal only if their bytes are.
         found["bytes_differ"] = True
     return found

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyOSError, PyRuntimeError};
 use pyo3::prelude::*;
 use tensorpack_core::Error;
-use tensorpack_core::runtime::interrupt::{self, Watch};
+use tensorpack_core::runtime::interrupt;
 
 /// Lets `?` take the errors of both sides.
 pub struct Failure(Error);
@@ -40,7 +40,7 @@ impl From<Failure> for PyErr {
 
 pub fn detached<T: Send>(py: Python, work: impl Send + FnOnce() -> tensorpack_core::Result<T>) -> Result<T> {
     let poll = || Python::attach(|py| py.check_signals()).map_err(|error| Failure::from(error).0);
-    Ok(py.detach(|| interrupt::watching(Watch::Poll(poll), work))?)
+    Ok(py.detach(|| interrupt::polling(poll, work))?)
 }
 
 /// An error as a value, for the calls that list problems instead of raising.

@@ -41,8 +41,10 @@ impl LiteralReader {
     fn read<'py>(&self, py: Python<'py>, dtype: &str, shape: Vec<u64>) -> Result<Array<'py>> {
         let dtype = DType::from_name(dtype)?;
         let literal = self.0.advance(dtype, &shape)?;
-        let mut target = Target::new(arrays::descr(py, dtype)?, &shape)?;
-        detached(py, || self.0.fill(&literal, target.bytes()))?;
-        Ok(target.into_array(py))
+        let read = || {
+            let mut target = Target::new(arrays::descr(py, dtype)?, &shape)?;
+            detached(py, || self.0.fill(&literal, target.bytes())).map(|()| target.into_array(py))
+        };
+        read().inspect_err(|_| self.0.retreat(&literal))
     }
 }

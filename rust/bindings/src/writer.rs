@@ -82,7 +82,7 @@ pub fn save_shards(py: Python, path: PathBuf, format: &str, items: Vec<ItemSpec>
 pub fn check_item(format: &str, item: ItemSpec) -> Result<()> {
     let options =
         WriteOptions { format: Format::from_name(format)?, shard: None, durable: false, tf_exact: false };
-    Ok(formats::Writer::check(&item.into_item()?, options)?)
+    Ok(formats::Writer::check(item.into_item()?, options)?)
 }
 
 /// All-or-nothing publishing for a file that Python writes and syncs itself.

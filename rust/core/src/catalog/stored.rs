@@ -37,6 +37,8 @@ pub enum Encoding {
     BundleStrings {
         masked_crc: u32,
         big_endian: bool,
+        /// Where each string lies, kept from the first read of a part for those that follow.
+        spans: Arc<OnceBox<Vec<Range<usize>>>>,
     },
     /// A V2 variant tensor, which can be verified but not read.
     BundleVariants {

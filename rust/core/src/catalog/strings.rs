@@ -1,7 +1,9 @@
 //! Carries out plans for strings, and verifies the other tensors whose elements vary in size.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
+use super::plan::Part;
 use super::{Encoding, Plan, Stored};
 use crate::Result;
 use crate::encoding::{crc, varint, wire};
@@ -28,13 +30,12 @@ impl Plan<'_> {
         let mut strings = Strings { pieces: Vec::new(), elements: zeroed(self.elements() as usize)? };
         for (number, part) in self.parts.iter().enumerate() {
             interrupt::check()?;
-            let (bytes, spans) =
-                part.stored.blame(&self.entry.name, split(part.stored, part.elements, verify))?;
+            let (bytes, start, spans) = part.stored.blame(&self.entry.name, part.strings(verify))?;
             part.overlap.for_each_run(&(0..part.elements), |from, to, len| {
                 let slots = strings.elements.iter_mut().skip(to as usize).take(len as usize);
                 for (slot, index) in slots.zip(from as usize..) {
                     let span = spans.get(index).or(spans.last()).unwrap_or(&(0..0));
-                    *slot = [number, span.start, span.end];
+                    *slot = [number, span.start - start, span.end - start];
                 }
             });
             strings.pieces.push(bytes);
@@ -43,11 +44,31 @@ impl Plan<'_> {
     }
 }
 
+type Spans<'a> = Cow<'a, [Range<usize>]>;
+
+impl Part<'_> {
+    /// Bytes that hold the strings wanted, their offset in the piece, and where each string lies in that.
+    fn strings(&self, verify: bool) -> Result<(Bytes, usize, Spans<'_>)> {
+        let (stored, is_whole) = (self.stored, self.overlap.elements() == self.elements);
+        let (Encoding::BundleStrings { spans, .. }, false) = (&stored.encoding, is_whole) else {
+            return split(stored, self.elements, verify).map(|(bytes, spans)| (bytes, 0, spans.into()));
+        };
+        let spans =
+            spans.get_or_try_init(|| split(stored, self.elements, verify).map(|(_, spans)| spans.into()))?;
+        let wanted = self.overlap.span();
+        let start = spans.get(wanted.start as usize).map_or(0, |first| first.start);
+        let end = spans.get(wanted.end as usize - 1).map_or(start, |last| last.end);
+        let bytes =
+            stored.source.share(stored.range.start + start as u64..stored.range.start + end as u64)?;
+        Ok((bytes, start, Cow::Borrowed(spans)))
+    }
+}
+
 /// A piece's bytes, and where each of its stored elements lies in them.
 pub(super) fn split(stored: &Stored, elements: u64, verify: bool) -> Result<(Bytes, Vec<Range<usize>>)> {
     let bytes = stored.bytes(verify)?;
     let spans = match stored.encoding {
-        Encoding::BundleStrings { masked_crc, big_endian } => {
+        Encoding::BundleStrings { masked_crc, big_endian, .. } => {
             // The gap is a checksum of the lengths. The entry's checksum covers the lengths at fixed
             // width in place of the varints, then all that follows them.
             let (spans, rest) = split_after_lengths(&bytes, elements, 4)?;

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use super::{Format, graph, package, safetensors, state_file, v1};
-use crate::io::{Compression, GZIP_MAGIC, Source, Stream};
+use crate::io::{Compression, GZIP_MAGIC, Source, Stream, foreign};
 use crate::records::tfrecord;
 use crate::table::{self, Table};
 use crate::{Error, Result};
 
 /// Enough to get past a function library that comes before a graph's first node.
 const HEAD_BYTES: u64 = 64 << 10;
+/// Less than for records, since a decoded header can be fifty times the size of its bytes.
+const ALWAYS_INFLATED_BYTES: u64 = 8 << 20;
 
 pub enum Kind {
     /// For V2, the index.
@@ -24,10 +26,14 @@ pub fn unpacked(source: &Arc<Source>) -> Result<Arc<Source>> {
     if !is_gzip {
         return Ok(source.clone());
     }
-    if Stream::new(source, Some(Compression::Gzip))?.peek(12).is_ok_and(tfrecord::starts_like_records) {
+    let mut stream = Stream::new(source, Some(Compression::Gzip))?;
+    if stream.peek(12).is_ok_and(tfrecord::starts_like_records) {
         return Err(records_not_tensors());
     }
-    Ok(Compression::Gzip.inflated(source))
+    if let Some(kind) = stream.peek(foreign::HEAD_BYTES).ok().and_then(foreign::identify) {
+        return Err(err!(Format, "not a tensor file: unzipped, the file is {kind}"));
+    }
+    Ok(Compression::Gzip.inflated(source, ALWAYS_INFLATED_BYTES))
 }
 
 /// Formats that end in a signature are tried first, since their first bytes can be anything.

@@ -6,7 +6,7 @@ use super::package::PackageWriter;
 use super::v2::BundleWriter;
 use super::{Format, Item, WriteOptions, safetensors, v1};
 use crate::catalog::MAX_NAME_BYTES;
-use crate::tensor::{DType, Dims, RegionSet, check_shape};
+use crate::tensor::{DType, Dims, Region, RegionSet, check_shape};
 use crate::{Context, Error, Result};
 
 /// What has been added so far.
@@ -15,13 +15,14 @@ pub struct Ledger(HashMap<String, (DType, Dims, Option<RegionSet>)>);
 
 impl Ledger {
     pub fn admit_all<'a>(&mut self, items: Vec<Item<'a>>, options: WriteOptions) -> Result<Vec<Item<'a>>> {
-        let admit =
-            |item: Item<'a>| self.admit(&item, options).map(|wanted| wanted.then_some(item)).transpose();
+        let admit = |mut item: Item<'a>| {
+            self.admit(&mut item, options).map(|wanted| wanted.then_some(item)).transpose()
+        };
         items.into_iter().filter_map(admit).collect()
     }
 
     /// Checks and notes an item. An empty slice, as an uneven split gives, is valid but not to be written.
-    pub fn admit(&mut self, item: &Item, options: WriteOptions) -> Result<bool> {
+    pub fn admit(&mut self, item: &mut Item, options: WriteOptions) -> Result<bool> {
         let len = item.name.len();
         ensure!(
             len <= MAX_NAME_BYTES,
@@ -30,7 +31,10 @@ impl Ledger {
         );
         self.check(item, options).in_tensor(&item.name)?;
         let is_whole = item.region.is_whole(&item.shape);
-        if !is_whole && item.region.elements() == 0 && !item.shape.contains(&0) {
+        if item.shape.contains(&0) && !self.0.contains_key(&item.name) {
+            // The first slice of an empty tensor stands for all of it.
+            item.region = Region::whole(&item.shape);
+        } else if item.region.elements() == 0 {
             return Ok(false);
         }
         let first = || (item.dtype, item.shape.clone(), (!is_whole).then(RegionSet::default));
@@ -55,15 +59,17 @@ impl Ledger {
             _ => safetensors::check(item)?,
         }
         let Some((known_dtype, known_shape, slices)) = self.0.get(&item.name) else { return Ok(()) };
-        let slices = slices
-            .as_ref()
-            .ok_or_else(|| err!(InvalidArgument, "it was already added in whole, so this would overlap"))?;
         let agrees = (known_dtype, known_shape) == (dtype, shape);
         ensure!(
             agrees,
             InvalidArgument,
             "it was added as {known_dtype} {known_shape:?}, and now as {dtype} {shape:?}"
         );
+        if region.elements() == 0 && !region.is_whole(shape) {
+            return Ok(());
+        }
+        let whole = || err!(InvalidArgument, "it was already added in whole, so this would overlap");
+        let slices = slices.as_ref().ok_or_else(whole)?;
         let clash = slices.find(region, |_, earlier| Some(earlier));
         clash.map_or(Ok(()), |earlier| Err(err!(InvalidArgument, "slice {region} overlaps slice {earlier}")))
     }

@@ -46,6 +46,13 @@ impl LiteralReader {
         Ok(Entry::whole(format!("literal at offset {start}"), dtype, shape.into(), stored))
     }
 
+    /// Moves back before an array that could not be read after all, unless another has been since.
+    pub fn retreat(&self, literal: &Entry) {
+        if let Some(Ok(Stored { range, .. })) = literal.pieces.first().map(|piece| piece.stored(literal)) {
+            let _ = self.cursor.compare_exchange(range.end, range.start, Relaxed, Relaxed);
+        }
+    }
+
     pub fn fill(&self, literal: &Entry, out: &mut [u8]) -> Result<()> {
         catalog::fill(&[Plan::new(literal, None, self.source.path())?], vec![out], Verify::Never)
     }

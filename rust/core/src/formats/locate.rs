@@ -4,8 +4,9 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::detect::{Kind, detect, unpacked};
-use super::{Format, shards, state_file, v2};
-use crate::io::{Source, paths};
+use super::{Format, ReadOptions, Reader, shards, state_file, v2};
+use crate::catalog::Entry;
+use crate::io::{GZIP_MAGIC, Source, paths};
 use crate::table::has_magic;
 use crate::{Context, Error, Result};
 
@@ -24,12 +25,12 @@ pub struct Target {
 impl Target {
     /// With a `format`, only that one is looked for.
     pub fn locate(given: &Path, format: Option<Format>) -> Result<Self> {
-        let (search, path) = (Search { format }, paths::absolute(given)?);
+        let (search, path) = (Search { format, follows_state_files: true }, paths::absolute(given)?);
         let found = match search.named(&path)? {
             Some(target) => Some(target),
             None if path.is_dir() => Some(search.folder(&path)?),
             // The pattern is as given, since the working directory's name may hold wildcards.
-            None => only(given, search.candidates(&paths::glob(given)?)?)?,
+            None => only(given, joined(search.candidates(&paths::glob(given)?)?, &path))?,
         };
         let target = found.ok_or_else(|| nothing_at(&path))?;
         if let Some(format) = format.filter(|&format| format != target.format) {
@@ -66,16 +67,23 @@ impl Target {
 
 /// The latest checkpoint by a folder's state file, as the file names it, if that checkpoint exists.
 pub fn latest_checkpoint(state: &Path) -> Result<Option<PathBuf>> {
-    Ok(Search { format: None }.latest(state)?.ok().map(|(path, _)| path))
+    Ok(Search { format: None, follows_state_files: true }.latest(state)?.ok().map(|(path, _)| path))
 }
 
+#[derive(Clone, Copy)]
 struct Search {
     format: Option<Format>,
+    /// Not from within one, where two could go round for ever, nor among a folder's logs and backups.
+    follows_state_files: bool,
 }
 
 impl Search {
     fn allows(&self, format: Format) -> bool {
         self.format.is_none_or(|wanted| wanted == format)
+    }
+
+    fn direct(self) -> Self {
+        Self { follows_state_files: false, ..self }
     }
 
     /// A file, or the prefix of a bundle or of shards.
@@ -131,7 +139,10 @@ impl Search {
         let kind = Source::file(path, false)
             .and_then(|source| unpacked(&source).and_then(|source| detect(&source)).in_file(path));
         match (kind, shards::parse(path), prefix) {
-            (Ok(Kind::State), ..) => self.latest(path)?.map(|(_, target)| target),
+            (Ok(Kind::State), ..) if self.follows_state_files => self.latest(path)?.map(|(_, target)| target),
+            (Ok(Kind::State), ..) => {
+                Err(err!(Format, "this is a state file, not a checkpoint")).in_file(path)
+            }
             (Ok(Kind::Tensors(Format::V2)), _, Some(prefix)) => Ok(Target::single(Format::V2, &prefix)),
             (Ok(Kind::Tensors(Format::V2)), ..) => Err(err!(
                 Format,
@@ -196,14 +207,7 @@ impl Search {
         let (as_written, beside) =
             (folder.join(&named), folder.join(named.rsplit(['/', '\\']).next().unwrap_or(&named)));
         for path in if is_absolute { [beside, as_written] } else { [as_written, beside] } {
-            // A state file that names another would let two of them go round for ever.
-            let is_state = |path: &Path| {
-                matches!(Source::file(path, false).and_then(|at| detect(&unpacked(&at)?)), Ok(Kind::State))
-            };
-            if !is_state(&path)
-                && path.extension() != Some(OsStr::new("meta"))
-                && let Some(target) = self.named(&paths::absolute(&path)?)?
-            {
+            if let Some(target) = self.direct().named(&paths::absolute(&path)?)? {
                 return Ok(Ok((path, Target { preferred: None, ..target })));
             }
         }
@@ -214,19 +218,28 @@ impl Search {
     fn candidates(&self, files: &[PathBuf]) -> Result<Vec<Target>> {
         let (mut found, mut failure) = (Vec::<Target>::new(), None);
         let mut seen = std::collections::HashSet::new();
-        for file in files.iter().filter(|file| file.is_file()) {
+        // Looking into a gzip file means inflating all of it, so those come last and only if needed.
+        let is_gzip = |file: &Path| {
+            Source::file(file, false).and_then(|at| at.head(3)).is_ok_and(|head| head == GZIP_MAGIC)
+        };
+        let (zipped, plain): (Vec<_>, Vec<_>) =
+            files.iter().filter(|file| file.is_file()).partition(|file| is_gzip(file));
+        for (position, file) in plain.iter().chain(&zipped).enumerate() {
+            if position == plain.len() && found.iter().any(|target| target.format.is_checkpoint()) {
+                break;
+            }
             let shard = shards::parse(file).map(|shard| (shard.base, shard.count));
             if shard.as_ref().is_some_and(|set| seen.contains(set)) {
                 continue;
             }
-            match self.file(file) {
+            match self.direct().file(file) {
                 Ok(target) if self.allows(target.format) => {
                     seen.extend(shard);
                     found.push(Target { preferred: None, ..target });
                 }
                 Ok(_) => {}
                 // A damaged checkpoint may be the one that is meant, so no other is taken in its place.
-                Err(error @ Error::DataLoss(_)) if file.extension() != Some(OsStr::new("gz")) => {
+                Err(error @ Error::DataLoss(_)) if position < plain.len() => {
                     return Err(error);
                 }
                 Err(error @ (Error::External(_) | Error::Cancelled)) => return Err(error),
@@ -241,6 +254,19 @@ impl Search {
         found.dedup();
         failure.filter(|_| found.is_empty()).map_or(Ok(found), Err)
     }
+}
+
+/// TensorFlow takes all the V1 files that a glob matches for shards. They are not if they overlap.
+fn joined(found: Vec<Target>, pattern: &Path) -> Vec<Target> {
+    let is_lone = |target: &Target| target.format == Format::V1 && target.shards == [target.path.clone()];
+    let shards = found.iter().map(|target| target.path.clone()).collect();
+    let set = Target { format: Format::V1, path: pattern.to_owned(), shards, preferred: None };
+    let fits = |entry: &Entry| entry.problem.is_none() && entry.require_disjoint().is_ok();
+    let is_one_save = || {
+        let reader = Reader::open(&set, ReadOptions { verify: true, mmap: false });
+        reader.is_ok_and(|reader| reader.catalog().is_ok_and(|catalog| catalog.known().iter().all(fits)))
+    };
+    if found.len() > 1 && found.iter().all(is_lone) && is_one_save() { vec![set] } else { found }
 }
 
 fn is_table(path: &Path) -> bool {

@@ -82,6 +82,7 @@ pub fn check_set(catalog: &Catalog, path: &Path) -> Result<()> {
 /// Completes a save by several writers. Calling it again only checks the result.
 pub fn merge_shards(path: &Path) -> Result<()> {
     let path = paths::absolute(path)?;
+    let path = v2::prefix_of(&path).unwrap_or(path);
     if v2::merge(&path)? {
         return Ok(());
     }

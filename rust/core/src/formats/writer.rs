@@ -60,8 +60,8 @@ impl Writer {
     }
 
     /// A refused item leaves the writer as it was.
-    pub fn add(&mut self, item: Item) -> Result<()> {
-        if !self.ledger.admit(&item, self.options).in_file(&self.path)? {
+    pub fn add(&mut self, mut item: Item) -> Result<()> {
+        if !self.ledger.admit(&mut item, self.options).in_file(&self.path)? {
             return Ok(());
         }
         self.write(|sink| match sink {
@@ -72,14 +72,14 @@ impl Writer {
     }
 
     pub fn add_bytes(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
-        let (item, format) =
+        let (mut item, format) =
             (Item::whole(name, DType::UINT8, &[bytes.len() as u64], bytes), self.options.format);
         ensure!(
             format == Format::Package,
             InvalidArgument,
             "add_bytes is for packages, and this is a {format}"
         );
-        self.ledger.admit(&item, self.options).in_file(&self.path)?;
+        self.ledger.admit(&mut item, self.options).in_file(&self.path)?;
         self.write(|sink| if let Sink::Package(package) = sink { package.add_bytes(&item) } else { Ok(()) })
     }
 
@@ -166,8 +166,8 @@ impl Writer {
     }
 
     /// Refuses what `add` would, without writing.
-    pub fn check(item: &Item, options: WriteOptions) -> Result<()> {
-        Ledger::default().admit(item, options).map(drop)
+    pub fn check(mut item: Item, options: WriteOptions) -> Result<()> {
+        Ledger::default().admit(&mut item, options).map(drop)
     }
 }
 

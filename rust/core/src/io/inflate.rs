@@ -9,6 +9,9 @@ use crate::runtime::interrupt;
 use crate::{Error, Result};
 
 pub const GZIP_MAGIC: &[u8] = b"\x1f\x8b\x08";
+/// So much is inflated however well it was compressed.
+pub const ALWAYS_INFLATED_BYTES: u64 = 256 << 20;
+const MAX_RATIO: u64 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compression {
@@ -18,7 +21,7 @@ pub enum Compression {
 
 /// The most that is held in memory at once out of a compressed file of this size.
 pub fn inflation_limit(compressed_size: u64) -> u64 {
-    compressed_size.saturating_mul(100).max(256 << 20)
+    compressed_size.saturating_mul(MAX_RATIO).max(ALWAYS_INFLATED_BYTES)
 }
 
 impl Compression {
@@ -30,10 +33,10 @@ impl Compression {
     }
 
     /// A source of all the inflated bytes, held in the bounded cache.
-    pub fn inflated(self, compressed: &Arc<Source>) -> Arc<Source> {
+    pub fn inflated(self, compressed: &Arc<Source>, always_bytes: u64) -> Arc<Source> {
         let source = compressed.clone();
         Source::derived(compressed.path(), move || {
-            let mut inflater = Inflater::new(source.handle()?, self);
+            let mut inflater = Inflater { always_bytes, ..Inflater::new(source.handle()?, self) };
             let (mut bytes, mut filled) = (Vec::new(), 0);
             loop {
                 inflater.allow(filled as u64)?;
@@ -61,16 +64,26 @@ pub(super) struct Inflater {
     /// The compressed bytes from `offset` on, where they had to be read.
     pending: super::Bytes,
     failure: Option<Error>,
+    always_bytes: u64,
 }
 
 impl Inflater {
     pub fn new(input: Arc<Handle>, compression: Compression) -> Self {
-        Self { input, offset: 0, compression, member: None, pending: Vec::new().into(), failure: None }
+        Self {
+            input,
+            offset: 0,
+            compression,
+            member: None,
+            pending: Vec::new().into(),
+            failure: None,
+            always_bytes: ALWAYS_INFLATED_BYTES,
+        }
     }
 
     /// Refuses to have more inflated bytes in memory than the limit.
     pub fn allow(&self, held: u64) -> Result<()> {
-        let (size, limit) = (self.input.size(), inflation_limit(self.input.size()));
+        let (size, limit) =
+            (self.input.size(), self.input.size().saturating_mul(MAX_RATIO).max(self.always_bytes));
         ensure!(
             held <= limit,
             Unimplemented,

@@ -14,7 +14,7 @@ pub mod sys;
 
 pub use checksum::{Checksum, verify_all};
 pub use handle::{Bytes, Handle, ReadAt, zeroed};
-pub use inflate::{Compression, GZIP_MAGIC, inflation_limit};
+pub use inflate::{ALWAYS_INFLATED_BYTES, Compression, GZIP_MAGIC, inflation_limit};
 pub use output::{Output, Visitor};
 pub use source::{Source, Stamp};
 pub use stream::Stream;

@@ -37,11 +37,17 @@ pub fn require_regular(path: &Path, metadata: &Metadata) -> Result<()> {
 
 /// The absolute paths that match, sorted. As in a shell, wildcards pass over hidden files.
 pub fn glob(pattern: &Path) -> Result<Vec<PathBuf>> {
-    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
     // A path that is no valid pattern matches nothing.
-    let Some(Ok(matches)) = pattern.to_str().map(|text| glob::glob_with(text, options)) else {
-        return Ok(Vec::new());
+    let Some(Ok(matches)) = pattern.to_str().map(glob::glob) else { return Ok(Vec::new()) };
+    // The crate's own option for this panics in a folder with any name that is not UTF-8.
+    let dotted = |path: &Path| -> Vec<String> {
+        let names = path.iter().map(|name| name.to_string_lossy().into_owned());
+        names.filter(|name| name.starts_with('.')).collect()
     };
+    let asked: Vec<_> = dotted(pattern).iter().filter_map(|part| glob::Pattern::new(part).ok()).collect();
+    let is_visible =
+        |path: &PathBuf| dotted(path).iter().all(|name| asked.iter().any(|part| part.matches(name)));
+    let matches = matches.filter(|found| found.as_ref().map_or(true, is_visible));
     let resolve = |found: glob::GlobResult| match found {
         Ok(path) => absolute(&path),
         Err(error) => {

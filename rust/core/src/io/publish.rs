@@ -82,6 +82,8 @@ pub struct Folder {
     path: PathBuf,
     file: Option<File>,
     durable: bool,
+    /// A signal handler that saved in this folder would wait for the lock for ever.
+    _shield: interrupt::Shield,
 }
 
 impl Folder {
@@ -93,7 +95,7 @@ impl Folder {
         while let Some(Err(TryLockError::WouldBlock)) = file.as_ref().map(File::try_lock) {
             interrupt::pause()?;
         }
-        Ok(Self { path, file, durable })
+        Ok(Self { path, file, durable, _shield: interrupt::Shield::raise() })
     }
 
     pub fn is_durable(&self) -> bool {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use once_cell::race::OnceBox;
 
 use crate::io::cache::MAX_INFLATED_BYTES;
-use crate::io::{Compression, Source, Stream, paths};
+use crate::io::{ALWAYS_INFLATED_BYTES, Compression, Source, Stream, paths};
 use crate::runtime::parallel;
 use crate::{Context, Error, Result};
 
@@ -76,7 +76,10 @@ impl RecordFile {
     fn content(&self) -> Result<&(Option<Compression>, Arc<Source>)> {
         self.content.get_or_try_init(|| {
             let compression = (self.detect)(&self.source)?;
-            let plain = compression.map_or_else(|| self.source.clone(), |kind| kind.inflated(&self.source));
+            let plain = compression.map_or_else(
+                || self.source.clone(),
+                |kind| kind.inflated(&self.source, ALWAYS_INFLATED_BYTES),
+            );
             Ok(Box::new((compression, plain)))
         })
     }

@@ -13,6 +13,8 @@ pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
 pub enum Watch {
     Flag(Arc<AtomicBool>),
     Poll(fn() -> Result<()>),
+    /// What a poll reported. It reports that only once.
+    Failed(Error),
 }
 
 thread_local! {
@@ -29,12 +31,38 @@ pub fn watching<T>(watch: Watch, work: impl FnOnce() -> T) -> T {
     result
 }
 
+/// Runs `work` under `Watch::Poll`. An interruption is the result even if `work` passed over it.
+pub fn polling<T>(poll: fn() -> Result<()>, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    watching(Watch::Poll(poll), || {
+        let result = work();
+        if let Some(Watch::Failed(error)) = WATCH.take() { Err(error) } else { result }
+    })
+}
+
+/// While this lives, nothing interrupts its thread, and none of the caller's code runs there.
+pub struct Shield(Option<Watch>);
+
+impl Shield {
+    pub fn raise() -> Self {
+        Self(WATCH.take())
+    }
+}
+
+impl Drop for Shield {
+    fn drop(&mut self) {
+        WATCH.set(self.0.take());
+    }
+}
+
 /// Fails once the work should stop. Long loops call this every few milliseconds.
 pub fn check() -> Result<()> {
-    let watch = WATCH.take();
+    let mut watch = WATCH.take();
     let result = match &watch {
         Some(Watch::Flag(stop)) if stop.load(Ordering::Relaxed) => Err(Error::Cancelled),
-        Some(Watch::Poll(poll)) if poll_is_due() => poll(),
+        Some(Watch::Poll(poll)) if poll_is_due() => {
+            poll().inspect_err(|error| watch = Some(Watch::Failed(error.clone())))
+        }
+        Some(Watch::Failed(error)) => Err(error.clone()),
         _ => Ok(()),
     };
     WATCH.set(watch);

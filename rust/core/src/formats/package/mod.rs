@@ -16,3 +16,5 @@ const GRAPH: &str = ".";
 
 const ANNOTATION_VERSION: u32 = 1;
 const MAGIC: [u8; 8] = *b"tnsrpack";
+/// A few million elements.
+const MAX_DIRECTORY_BYTES: u64 = 1 << 28;

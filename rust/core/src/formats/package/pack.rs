@@ -6,7 +6,7 @@ use std::path::Path;
 use super::{GRAPH, PackageWriter};
 use crate::catalog::Entry;
 use crate::encoding::wire::{self, Fields, Value};
-use crate::formats::graph::{NODE, Node};
+use crate::formats::graph::{self, NODE, Node};
 use crate::formats::{Format, Item, Reader, placement};
 use crate::io::{Output, paths};
 use crate::tensor::DType;
@@ -17,12 +17,19 @@ pub fn pack_graph(reader: &Reader, target: &Path, min_bytes: u64) -> Result<()> 
     let (catalog, target) = (reader.catalog()?, paths::absolute(target)?);
     let entries = catalog.all()?;
     let no_graph = || err!(Format, "it is a {} without a graph, not a frozen graph", reader.format);
-    let graph = catalog
-        .graph
-        .as_ref()
-        .ok_or_else(no_graph)
-        .and_then(|graph| graph.bytes(true))
-        .in_file(&reader.path)?;
+    let stored = catalog.graph.as_ref().ok_or_else(no_graph).in_file(&reader.path)?;
+    let graph = stored.bytes(true).in_file(&reader.path)?;
+    let place =
+        |entry: &Entry| entry.pieces.first().and_then(|piece| Some(piece.stored(entry).ok()?.range.clone()));
+    for constant in graph::constants(stored, &catalog.elements).in_file(&reader.path)?.0 {
+        let (name, path) = (&constant.name, reader.path.display());
+        let is_listed = catalog.get(name).is_some_and(|entry| place(entry) == place(&constant));
+        ensure!(
+            is_listed,
+            InvalidArgument,
+            "{path}: {name:?} names both a constant of the graph and another tensor"
+        );
+    }
 
     let mut package = PackageWriter::new(Output::create(&target, true)?, false);
     let (mut packed, mut in_graph) = (Vec::new(), HashSet::new());

@@ -5,17 +5,15 @@ use std::sync::Arc;
 
 use prost::Message;
 
-use super::{ANNOTATION_VERSION, GRAPH, MAGIC, PREFIX};
+use super::{ANNOTATION_VERSION, GRAPH, MAGIC, MAX_DIRECTORY_BYTES, PREFIX};
 use crate::catalog::{Catalog, Entry, Stored, name_from_bytes};
-use crate::encoding::crc;
+use crate::encoding::{crc, wire};
 use crate::formats::graph;
 use crate::io::{ReadAt, Source};
 use crate::proto::PackageDirectory;
 use crate::tensor::{DType, shape_from_proto};
 use crate::{Context, Error, Result};
 
-/// A few million elements.
-const MAX_DIRECTORY_BYTES: u64 = 1 << 28;
 /// From the seal's magic to the end of the file: magic, a 3-byte tag, the checksum, the offset.
 const SEAL_TAIL: u64 = 8 + 3 + 4 + 8;
 
@@ -40,6 +38,11 @@ impl Directory {
         }
 
         let bytes = handle.read(offset..end)?;
+        // An element is large once decoded, so there may be no more of them than have room for a name.
+        if wire::repeated(&bytes, 1).count() * PREFIX.len() > bytes.len() {
+            ensure!(!is_sealed, DataLoss, "the directory is damaged");
+            return Ok(None);
+        }
         if is_sealed {
             let (covered, masked) =
                 bytes.split_last_chunk().ok_or_else(|| err!(DataLoss, "the directory is cut"))?;

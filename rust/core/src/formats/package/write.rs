@@ -3,7 +3,7 @@
 use prost::Message;
 
 use super::names::{self, Names};
-use super::{ANNOTATION_VERSION, GRAPH, MAGIC, PREFIX};
+use super::{ANNOTATION_VERSION, GRAPH, MAGIC, MAX_DIRECTORY_BYTES, PREFIX};
 use crate::Result;
 use crate::encoding::crc;
 use crate::formats::Item;
@@ -104,6 +104,11 @@ impl PackageWriter {
             (directory.magic, directory.masked_crc) = (Some(u64::from_le_bytes(MAGIC)), Some(0));
         }
         let mut bytes = directory.encode_to_vec();
+        ensure!(
+            bytes.len() as u64 <= MAX_DIRECTORY_BYTES,
+            InvalidArgument,
+            "the directory is over the limit of 256 MiB"
+        );
         if let Some((covered, masked)) = bytes.split_last_chunk_mut().filter(|_| !self.tf_exact) {
             *masked = crc::mask(crc::extend(crc::of(covered), &trailer)).to_le_bytes();
         }

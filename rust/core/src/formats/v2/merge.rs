@@ -31,12 +31,10 @@ pub fn merge(prefix: &Path) -> Result<bool> {
     if parts.is_empty() {
         return Ok(false);
     }
-    let shown = target.display();
-    ensure!(
-        !target.exists(),
-        InvalidArgument,
-        "{shown} is already published: remove it or the .part-* files beside it"
-    );
+    if target.exists() {
+        // No writer starts beside an index, so these were left by a merge that was killed at its end.
+        return remove_parts(&Folder::lock(prefix, true)?, prefix).map(|()| false);
+    }
     let count = shards::require_complete(&parts).in_file(prefix)?;
 
     let mut entries = Entries::new();
@@ -50,8 +48,11 @@ pub fn merge(prefix: &Path) -> Result<bool> {
 
     let folder = Folder::lock(prefix, true)?;
     folder.publish(index, &target)?;
-    parts.iter().try_for_each(|part| folder.remove(&part.path()))?;
-    Ok(true)
+    remove_parts(&folder, prefix).map(|()| true)
+}
+
+pub fn remove_parts(folder: &Folder, prefix: &Path) -> Result<()> {
+    shards::list(&with_suffix(prefix, PART_SUFFIX))?.iter().try_for_each(|part| folder.remove(&part.path()))
 }
 
 fn add_part(entries: &mut Entries, part: &Path) -> Result<()> {
@@ -70,8 +71,9 @@ fn add_part(entries: &mut Entries, part: &Path) -> Result<()> {
                     InvalidArgument,
                     "tensor {name:?} has another dtype or shape in an earlier shard"
                 );
+                let is_empty = more.shape.iter().flat_map(|shape| &shape.dims).any(|dim| dim.size == 0);
                 // A slice that is there twice is found, and named, through its tensor.
-                let may_repeat = index::is_slice_key(key) || entry.size + more.size == 0;
+                let may_repeat = index::is_slice_key(key) || entry.size + more.size == 0 || is_empty;
                 ensure!(may_repeat, InvalidArgument, "tensor {name:?} overlaps what an earlier shard holds");
                 entry.slices.extend(more.slices);
             }

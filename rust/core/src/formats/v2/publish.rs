@@ -6,8 +6,10 @@
 //! shards for the final bundle. TensorFlow restores every state on the way.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use super::index::read_header;
+use super::merge::remove_parts;
 use super::write::Bundle;
 use super::{DATA_SUFFIX, data_path, index_path};
 use crate::Result;
@@ -15,23 +17,25 @@ use crate::formats::shards;
 use crate::io::paths::with_suffix;
 use crate::io::publish::{Folder, Staged};
 use crate::io::{Output, Source};
-use crate::table::Table;
+use crate::table::{Table, has_magic};
 
 /// `index` is the bundle's own, for as many shards as it has.
 pub fn publish(folder: &Folder, mut bundle: Bundle, index: Staged) -> Result<()> {
     let (count, durable) = (bundle.data.len() as u32, folder.is_durable());
-    if live_count(&bundle.prefix) == Some(count) {
+    if live_count(&bundle.prefix)? == Some(count) {
         let mut links = bundle.data.iter().map(|data| data.duplicate(durable)).collect::<Result<Vec<_>>>()?;
         links.push(Output::create(&data_path(&bundle.prefix, count, count + 1), durable)?.finish()?);
         commit(folder, &bundle.prefix, links, bundle.stage_index(count + 1, durable)?)?;
     }
     commit(folder, &bundle.prefix, std::mem::take(&mut bundle.data), index)?;
+    remove_parts(folder, &bundle.prefix)?;
     remove_data(folder, &bundle.prefix, Some(count))
 }
 
 /// Removes the bundle at `prefix`, if there is one.
 pub fn remove(folder: &Folder, prefix: &Path) -> Result<()> {
-    if live_count(prefix).is_none() {
+    // A damaged index goes too, or it would hide the file that takes its place.
+    if !live_index(prefix)?.map_or(Ok(false), |index| has_magic(&index))? {
         return Ok(());
     }
     folder.remove(&index_path(prefix))?;
@@ -46,10 +50,17 @@ fn commit(folder: &Folder, prefix: &Path, data: Vec<Staged>, index: Staged) -> R
     folder.publish(index, &index_path(prefix))
 }
 
-/// The shard count in the index that is there now.
-fn live_count(prefix: &Path) -> Option<u32> {
-    let table = Table::open(Source::file(&index_path(prefix), false).ok()?).ok()?;
-    Some(read_header(&table).ok()?.shard_count as u32)
+fn live_index(prefix: &Path) -> Result<Option<Arc<Source>>> {
+    let path = index_path(prefix);
+    path.is_file().then(|| Source::file(&path, false)).transpose()
+}
+
+/// The shard count in the index that is there now, unless that is past reading.
+fn live_count(prefix: &Path) -> Result<Option<u32>> {
+    match live_index(prefix)?.map(|index| read_header(&Table::open(index)?)).transpose() {
+        Err(error) if error.is_about_content() => Ok(None),
+        header => Ok(header?.map(|header| header.shard_count as u32)),
+    }
 }
 
 fn remove_data(folder: &Folder, prefix: &Path, kept_count: Option<u32>) -> Result<()> {

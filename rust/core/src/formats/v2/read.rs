@@ -124,7 +124,10 @@ impl Parser {
             self.extents.push((shard, range.start, range.end));
         }
         let (encoding, checksum) = match dtype {
-            DType::STRING => (Encoding::BundleStrings { masked_crc, big_endian: self.big_endian }, None),
+            DType::STRING => (
+                Encoding::BundleStrings { masked_crc, big_endian: self.big_endian, spans: Arc::default() },
+                None,
+            ),
             DType::VARIANT if !self.big_endian => (Encoding::BundleVariants { masked_crc }, None),
             _ if self.big_endian => (Encoding::BigEndian, Some(masked_crc)),
             _ => (Encoding::Plain, Some(masked_crc)),

@@ -42,6 +42,24 @@ impl Kind {
     }
 }
 
+/// Why a feature's values could not be had. A few compressed bytes can hold a great many.
+pub enum Unreadable {
+    Malformed,
+    OutOfMemory,
+}
+
+impl From<Malformed> for Unreadable {
+    fn from(_: Malformed) -> Self {
+        Self::Malformed
+    }
+}
+
+/// Makes sure of room for `more` values.
+#[inline]
+pub fn grown<T>(values: &mut Vec<T>, more: usize) -> Result<&mut Vec<T>, Unreadable> {
+    values.try_reserve(more).map_err(|_| Unreadable::OutOfMemory).map(|()| values)
+}
+
 /// Visits each map entry of an Example: whether it is a feature list, its key, and the entry.
 #[inline]
 pub fn for_each_entry<'a>(
@@ -66,7 +84,7 @@ pub fn decode<'a>(
     wanted: Kind,
     record: &Bytes,
     out: &mut Values,
-) -> Result<Option<Kind>, Malformed> {
+) -> Result<Option<Kind>, Unreadable> {
     let (start, mut found) = (out.count(), None);
     for part in parts {
         for field in Fields(part?) {
@@ -86,7 +104,7 @@ pub fn decode<'a>(
 pub fn decode_any<'a>(
     parts: impl Iterator<Item = Result<&'a [u8], Malformed>> + Clone,
     record: &Bytes,
-) -> Result<Option<(Kind, Values)>, Malformed> {
+) -> Result<Option<(Kind, Values)>, Unreadable> {
     let mut values = Kind::Int64.no_values();
     let Some(kind) = decode(parts.clone(), Kind::Int64, record, &mut values)? else { return Ok(None) };
     if kind != Kind::Int64 {
@@ -97,25 +115,25 @@ pub fn decode_any<'a>(
 }
 
 #[inline]
-fn append(list: &[u8], record: &Bytes, out: &mut Values) -> Result<(), Malformed> {
+fn append(list: &[u8], record: &Bytes, out: &mut Values) -> Result<(), Unreadable> {
     for field in Fields(list) {
         let (ITEM, value) = field? else { continue };
         match (&mut *out, value) {
             (Values::Bytes(out), Value::Bytes(bytes)) => {
-                out.push(record.slice(wire::range_in(record, bytes)))
+                grown(out, 1)?.push(record.slice(wire::range_in(record, bytes)))
             }
-            (Values::Int64(out), Value::Varint(number)) => out.push(number as i64),
+            (Values::Int64(out), Value::Varint(number)) => grown(out, 1)?.push(number as i64),
             (Values::Int64(out), Value::Bytes(packed)) => {
-                let start = out.len();
-                out.resize(start + varint::count(packed), 0);
+                let (start, count) = (out.len(), varint::count(packed));
+                grown(out, count)?.resize(start + count, 0);
                 varint::decode_into(packed, out.get_mut(start..).unwrap_or_default(), |number| number as i64)
                     .ok_or(Malformed)?;
             }
             (Values::Float32(out), Value::Bytes(bytes) | Value::Fixed(bytes @ [_, _, _, _])) => {
-                let (floats, []) = bytes.as_chunks() else { return Err(Malformed) };
-                out.extend(floats.iter().map(|float| f32::from_le_bytes(*float)));
+                let (floats, []) = bytes.as_chunks() else { return Err(Unreadable::Malformed) };
+                grown(out, floats.len())?.extend(floats.iter().map(|float| f32::from_le_bytes(*float)));
             }
-            _ => return Err(Malformed),
+            _ => return Err(Unreadable::Malformed),
         }
     }
     Ok(())

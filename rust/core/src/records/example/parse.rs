@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::feature::{self, Kind};
+use super::feature::{self, Kind, Unreadable};
 use super::{ITEM, VALUE};
 use crate::encoding::wire::{self, Malformed};
 use crate::io::Bytes;
@@ -81,15 +81,15 @@ pub struct Parser<'a> {
 
 /// Why a feature does not fit, as found in the hot loop. Words are made of it later.
 enum Mismatch {
-    Malformed,
+    Unreadable(Unreadable),
     Missing,
     Kind(Kind),
     Len(usize),
 }
 
-impl From<Malformed> for Mismatch {
-    fn from(_: Malformed) -> Self {
-        Self::Malformed
+impl<T: Into<Unreadable>> From<T> for Mismatch {
+    fn from(cause: T) -> Self {
+        Self::Unreadable(cause.into())
     }
 }
 
@@ -170,7 +170,7 @@ impl Feature {
         let end = column.values.count();
         match (self.len, column.offsets.last_mut()) {
             (Some(len), _) if len != end - start => return Err(Mismatch::Len(end - start)),
-            (None, Some(offsets)) => offsets.push(end as i64),
+            (None, Some(offsets)) => feature::grown(offsets, 1)?.push(end as i64),
             _ => {}
         }
         Ok(())
@@ -180,7 +180,10 @@ impl Feature {
     fn explain(&self, mismatch: Mismatch, example: &[u8]) -> Error {
         let (name, kind) = (&self.name, self.kind.name());
         match mismatch {
-            Mismatch::Malformed => not_an_example().at(format!("feature {name:?}")),
+            Mismatch::Unreadable(Unreadable::Malformed) => not_an_example().at(format!("feature {name:?}")),
+            Mismatch::Unreadable(Unreadable::OutOfMemory) => {
+                err!(OutOfMemory, "feature {name:?} has more values than fit in memory")
+            }
             Mismatch::Kind(found) => {
                 err!(InvalidArgument, "feature {name:?} holds {}, not {kind}", found.name())
             }

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::feature::{self, Kind};
+use super::feature::{self, Kind, Unreadable};
 use super::{FEATURES, ITEM, LISTS, VALUE};
-use crate::encoding::wire::{self, Fields, Malformed, Value};
+use crate::encoding::wire::{self, Fields, Value};
 use crate::io::Bytes;
 
 #[derive(Default)]
@@ -50,18 +50,18 @@ impl Survey {
 }
 
 /// Stricter than parsing: any message at all passes for an Example with unknown fields.
-fn describe(payload: &Bytes) -> Result<BTreeMap<(bool, &[u8]), Rows>, Malformed> {
+fn describe(payload: &Bytes) -> Result<BTreeMap<(bool, &[u8]), Rows>, Unreadable> {
     for field in Fields(payload) {
-        let (FEATURES | LISTS, Value::Bytes(map)) = field? else { return Err(Malformed) };
+        let (FEATURES | LISTS, Value::Bytes(map)) = field? else { return Err(Unreadable::Malformed) };
         if !Fields(map).all(|entry| matches!(entry, Ok((ITEM, Value::Bytes(_))))) {
-            return Err(Malformed);
+            return Err(Unreadable::Malformed);
         }
     }
     let mut entries = BTreeMap::new();
     feature::for_each_entry(payload, |sequence, key, entry| _ = entries.insert((sequence, key), entry))?;
     let count =
         |found: Option<(Kind, crate::records::Values)>| found.map(|(kind, values)| (kind, values.count()));
-    let rows = |sequence: bool, entry| -> Result<Rows, Malformed> {
+    let rows = |sequence: bool, entry| -> Result<Rows, Unreadable> {
         if !sequence {
             return Ok(vec![count(feature::decode_any(wire::repeated(entry, VALUE), payload)?)]);
         }
