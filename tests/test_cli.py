@@ -110,7 +110,7 @@ def test_diff(cli, tmp_path):
     )
     assert "dtype int64 vs float64" in cli("diff", a, b, code=1)
     tp.save(a, {"w": [1.0, 2.0], "i": np.int8([-128])})
-    tp.save(b, {"w": [1.0, 2.5], "i": np.int8([-128])})
+    tp.save(b, {"w": np.float16([1.0, 2.5]), "i": np.int8([-128])})
     for flag, value, code in [
         ("--atol", 0.5, 0),
         ("--atol", 0.4, 1),

@@ -92,7 +92,15 @@ def test_bookkeeping_goes_only_when_it_must(tmp_path):
 
 def test_drop_optimizer_by_name(path, out):
     slots = ["w/Adam", "w/Adam_1", "w/adam_m", "w/Momentum", "w/RMSProp_1", f"w/.OPTIMIZER_SLOT/opt/m{VALUE}"]
-    kept = ["w", "w/ExponentialMovingAverage", "speaker/Adam", "w/Adamant", "global_step"]
+    slots += ["train/w/Adam", "training/Ftrl/w/linear", "training/Ftrl/decay"]
+    kept = [
+        "training/Ftrl/gone/linear",
+        "w",
+        "w/ExponentialMovingAverage",
+        "speaker/Adam",
+        "w/Adamant",
+        "global_step",
+    ]
     tp.save(path, dict.fromkeys(slots + kept, 1))
     assert tp.convert(path, out, drop_optimizer=True).dropped == sorted(slots) and list(
         tp.open(out)

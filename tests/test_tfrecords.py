@@ -15,7 +15,7 @@ RECORDS = [b"", b"abc", bytes(range(256)) * 3000, *(b"record %d" % number for nu
 @pytest.mark.parametrize("compression", [None, "gzip", "ZLIB"])
 @pytest.mark.parametrize("mmap", [True, False])
 def test_round_trip_over_several_files(compression, mmap, tmp_path):
-    for name, part in {"a.gz": RECORDS[:3], "b": [], "c": RECORDS[3:]}.items():
+    for name, part in {"a.zlib": RECORDS[:3], "b": [], "c": RECORDS[3:]}.items():
         write_records(tmp_path / name, part, compression=compression)
     records = tp.TFRecords(tmp_path / "*", mmap=mmap)
     assert list(records) == records[:] == RECORDS

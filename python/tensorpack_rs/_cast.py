@@ -1,5 +1,6 @@
 """Rounds floats to another float dtype, and refuses to overflow."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -14,7 +15,9 @@ class Cast:
     def __init__(self, dtype: Any) -> None:
         import ml_dtypes
 
-        self.name = _dtypes.resolve(dtype)
+        self.name = str(dtype)
+        with contextlib.suppress(InvalidArgumentError):
+            self.name = _dtypes.resolve(dtype)
         if self.name not in _dtypes.FLOATS:
             raise InvalidArgumentError(
                 f"cannot cast to {self.name}: the choices are {', '.join(sorted(_dtypes.FLOATS))}"

@@ -47,6 +47,7 @@ class Conversion:
         _require_free(self._dst, force)
         self._skip_damaged = skip_damaged
         self._all = self._source.names(not skip_damaged)
+        self._variables: dict[str, str] = {}
         self._items: list[Item] = []
         self._is_cast = False
         self.report = Report(self._format, {}, [], [], [])
@@ -55,14 +56,15 @@ class Conversion:
 
     def choose(self, include: Any, exclude: Any, drop_optimizer: bool) -> None:
         names, report = self._all, self.report
+        graph = []
+        try:
+            graph = _training.variables(self._source, names)
+        except DataLossError:
+            if drop_optimizer and not self._skip_damaged:
+                raise
+        self._variables = {key: variable for key, variable, _ in graph}
         if drop_optimizer:
-            try:
-                graph = _training.variables(self._source, names)
-            except DataLossError:
-                if not self._skip_damaged:
-                    raise
-                graph = []
-            state = _training.optimizer_state(names, graph)
+            state = _training.optimizer_state(self._source, names, graph)
             report.dropped.extend(sorted(state))
             names = [name for name in names if name not in state]
         if include := _arguments.names(include or ()):
@@ -70,6 +72,12 @@ class Conversion:
             names = [name for name in names if name in wanted]
         unwanted = self._matching(_arguments.names(exclude or ()))
         names = [name for name in names if name not in unwanted]
+        if weights := [
+            key for key, _, is_state in graph if key in unwanted and not is_state and "optimizer/" in key
+        ]:
+            report.notices.append(
+                f"{len(weights)} excluded keys, such as {weights[0]}, are the model's own weights"
+            )
         if self._all and not names:
             raise InvalidArgumentError(
                 f"{self._source.path}: the options leave none of its {len(self._all)} tensors"
@@ -87,7 +95,9 @@ class Conversion:
     def _matching(self, patterns: list[str]) -> set[str]:
         matched: set[str] = set()
         for pattern in map(_arguments.name, patterns):
-            found = [name for name in self._all if _training.matches(name, pattern)]
+            found = [
+                name for name in self._all if _training.matches(pattern, name, self._variables.get(name))
+            ]
             if not found:
                 self.report.notices.append(f"no name matches {pattern!r}")
             matched.update(found)
@@ -160,6 +170,12 @@ class Conversion:
                 self.elements += math.prod(shape)
                 self._source.locate(name)
             self._admit(item)
+        is_whole = not self._is_cast and self._variables.keys() <= self.report.written.keys()
+        if _training.OBJECT_GRAPH in self.report.written and not is_whole:
+            notice = (
+                "the object graph is unchanged, so TensorFlow restores only into objects with what is left"
+            )
+            self.report.notices.append(f"{notice} (no optimizer if that was dropped, and the new dtypes)")
         if self._source.has_graph() and not self._keeps_graph():
             reason = "its tensors were changed" if self._format == "package" else "only a package holds one"
             self.report.notices.append(f"left out the graph: {reason}")
@@ -214,8 +230,8 @@ class Conversion:
 
 def _require_free(path: str, force: bool) -> None:
     """A bundle or a set of shards also stands at a path, and a save would replace it."""
-    if os.path.isdir(path):
-        raise IsADirectoryError(errno.EISDIR, "this is a folder: name a file or a prefix in it", path)
+    if os.path.isdir(path) or path.endswith("/"):
+        raise IsADirectoryError(errno.EISDIR, "this names a folder: name a file or a prefix in it", path)
     prefix = re.sub(r"\.index$|\.data-\d+-of-\d+$", "", path)
     taken = [file for file in (path, prefix + ".index") if os.path.exists(file)]
     for kind in ("", ".data", ".part"):

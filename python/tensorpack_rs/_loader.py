@@ -1,6 +1,5 @@
 """Batches of records in a shuffled order that ranks share out and that resumes exactly."""
 
-import functools
 import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any
@@ -63,13 +62,17 @@ class Loader:
         self._window = None if window is None else _arguments.integer("window", window, 1)
         self._tail = tail
         self._prefetch = _arguments.integer("prefetch", prefetch)
+        self._known_counts: list[int] | None = None
         self._epoch = 0
         self._next_start = 0
         self._progress = _Progress()
 
-    @functools.cached_property
+    @property
     def _counts(self) -> list[int]:
-        return self._records._records.counts()
+        # Python 3.11's `cached_property` holds a lock, which a fork in another thread would inherit.
+        if self._known_counts is None:
+            self._known_counts = self._records._records.counts()
+        return self._known_counts
 
     def _schedule(self, start: int) -> _native.Schedule:
         return _native.Schedule(

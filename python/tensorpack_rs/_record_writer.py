@@ -1,5 +1,6 @@
 """Writing TFRecord files."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,6 +18,10 @@ class TFRecordWriter(Publisher):
 
     def __init__(self, path: Path, *, compression: str | None = None, durable: bool = True) -> None:
         path = _arguments.path(path)
+        if not compression and path.endswith(".gz"):
+            warnings.warn(
+                f'{path!r} will not be compressed: pass compression="gzip"', RuntimeWarning, stacklevel=2
+            )
         self._writer = _native.RecordWriter(path, _arguments.compression(compression), bool(durable))
         super().__init__(path, self._writer.abort)
 

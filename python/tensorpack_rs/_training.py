@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from fnmatch import fnmatchcase
 
 from . import _native
 from ._source import Source
@@ -9,11 +10,14 @@ from ._source import Source
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 
-_TF1_SLOT = (
-    r"(?s)(.+)/(?:(?:Lazy|Sparse)?Adam(?:W|WeightDecayOptimizer)?|Ada[mM]ax|Nadam|AMSGrad|LAMB|adam_[mv]|lamb_[mv]"
-    r"|(?:LARS)?MomentumW?|RMSProp|(?:Proximal)?Adagrad(?:DA)?|Adadelta|Ftrl|Adafactor|adafactor_(?:m|v|vr|vc))"
-    r"(?:_\d+)?"
+_OPTIMIZER = (
+    r"(?:(?:Lazy|Sparse)?Adam(?:W|WeightDecayOptimizer)?|Ada[mM]ax|Nadam|AMSGrad|LAMB|SGD|(?:LARS)?MomentumW?"
+    r"|RMS[Pp]rop|(?:Proximal)?Adagrad(?:DA)?|Adadelta|Ftrl|Adafactor)(?:_\d+)?"
 )
+# <weight>/Adam
+_TF1_SLOT = rf"(?s)(.+)/(?:{_OPTIMIZER}|(?:adam|lamb)_[mv]|adafactor_(?:m|v|vr|vc))"
+# training/Adam/<weight>/m, as Keras optimizers name their slots in an Estimator
+_KERAS_SLOT = rf"(?s)((?:[^/]+/)?{_OPTIMIZER})/(.+)/(?:m|v|vhat|momentum|rms|mg|accumulator|linear|accum_grad|accum_var)"
 _KERAS_STATE = (
     r"(?s)(?:.*/)?optimizer/(?:_variables/\d+|_?iter(?:ations)?|_?learning_rate|beta_[12]|decay|momentum|rho)"
 )
@@ -36,25 +40,29 @@ def variables(source: Source, names: Collection[str]) -> list[tuple[str, str, bo
     return _native.object_graph_variables(source.read(OBJECT_GRAPH, None, None).item())
 
 
-def optimizer_state(names: Collection[str], graph: list[tuple[str, str, bool]]) -> set[str]:
+def optimizer_state(source: Source, names: Collection[str], graph: list[tuple[str, str, bool]]) -> set[str]:
     marked, present = {key: is_state for key, _, is_state in graph}, set(names)
+    keras = [slot for name in names if (slot := re.fullmatch(_KERAS_SLOT, name)) and slot[2] in present]
+    keras_slots, keras_scopes = {slot[0] for slot in keras}, {slot[1] for slot in keras}
+
+    def is_tf1_slot(name: str) -> bool:
+        if not (slot := re.fullmatch(_TF1_SLOT, name)):
+            return False
+        # An optimizer that was made inside a scope puts that scope before the weight's name.
+        inner = present.intersection(slot[1][slash.end() :] for slash in re.finditer("/", slot[1]))
+        return slot[1] in present or any(source.describe(weight) == source.describe(name) for weight in inner)
 
     def is_state(name: str) -> bool:
         if name in marked:
             return marked[name]
-        if slot := re.fullmatch(_TF1_SLOT, name):
-            return slot[1] in present
-        return "/.OPTIMIZER_SLOT/" in name or bool(
-            re.fullmatch(_KERAS_STATE, name.removesuffix(VALUE_SUFFIX))
-        )
+        is_keras_setting = name.rpartition("/")[0] in keras_scopes and not source.describe(name)[1]
+        is_keras = name in keras_slots or re.fullmatch(_KERAS_STATE, name.removesuffix(VALUE_SUFFIX))
+        return bool(is_keras or is_keras_setting or "/.OPTIMIZER_SLOT/" in name or is_tf1_slot(name))
 
     return set(filter(is_state, names))
 
 
-def matches(name: str, pattern: str) -> bool:
-    """Whether a glob matches a name, with or without TF 2's suffix. A name also matches itself."""
-    from fnmatch import fnmatchcase
-
-    return any(
-        form == pattern or fnmatchcase(form, pattern) for form in (name, name.removesuffix(VALUE_SUFFIX))
-    )
+def matches(pattern: str, name: str, variable: str | None) -> bool:
+    """Whether a glob matches a key, with or without TF 2's suffix, or its variable's name."""
+    forms = name, name.removesuffix(VALUE_SUFFIX), variable or name
+    return any(form == pattern or fnmatchcase(form, pattern) for form in forms)

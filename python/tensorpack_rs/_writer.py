@@ -32,6 +32,8 @@ def format_for(path: str, format: str | None) -> str:
     if format is not None:
         return str(format)
     suffix = os.path.splitext(path)[1].lower()
+    if suffix == ".safetensor":
+        raise InvalidArgumentError(f"{path}: did you mean .safetensors?")
     if suffix in _FOREIGN_SUFFIXES:
         raise InvalidArgumentError(
             f"{path}: {suffix} is another tool's suffix: change it, or name the format"

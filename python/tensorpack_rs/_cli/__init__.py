@@ -1,6 +1,8 @@
 """The `tensorpack-rs` command. Each module beside this one is a subcommand, or serves them all."""
 
 import argparse
+import errno
+import glob
 import io
 import os
 import signal
@@ -60,10 +62,20 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     # argparse ends a list of globs or paths at the first flag, but people go on after it.
     listed = getattr(arguments, "globs", getattr(arguments, "paths", None))
     if rest and (listed is None or any(word.startswith("-") for word in rest)):
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        hint = "; to pass a glob, put it in quotes" * os.path.exists(rest[0])
+        parser.error(f"unrecognized arguments: {' '.join(rest[:3])}{hint}")
     if listed is not None:
         listed.extend(rest)
     return arguments
+
+
+def _hint(error: OSError) -> str:
+    if not isinstance(error, FileNotFoundError):
+        return "; for the files in it, pass a glob" * (error.strerror == os.strerror(errno.EISDIR))
+    if ":/" in error.filename[3:]:
+        return "; only local files can be read"
+    longer = sorted(glob.glob(glob.escape(error.filename) + "*"))
+    return f"; did you mean {longer[-1]}?" if longer else ""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -88,7 +100,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         complain(str(error))
         return DAMAGED if isinstance(error, DataLossError) else WRONG_CALL
     except OSError as error:
-        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        complain(f"{error.filename}: {error.strerror}{_hint(error)}" if error.filename else str(error))
         return WRONG_CALL
     except MemoryError as error:
         complain(f"out of memory: {error}")

@@ -12,7 +12,8 @@ EXAMPLES = r"""  tensorpack-rs convert saved_model/ model.safetensors --clean-na
   tensorpack-rs convert model.ckpt new.ckpt --rename '^old/(.*)' 'new/\1' --dry-run
   tensorpack-rs convert frozen.pb model.pbmm
 
-Globs go by the names in SRC. Then --clean-names applies, then each --rename."""
+Globs go by the names in SRC, as in inspect.
+Then --clean-names applies, then each --rename."""
 
 
 def declare(parser: argparse.ArgumentParser) -> None:

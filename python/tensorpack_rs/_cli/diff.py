@@ -13,6 +13,7 @@ from .._dtypes import Array
 from .._errors import InvalidArgumentError
 from .._items import runs
 from .._source import Source, open_source
+from .._training import VALUE_SUFFIX
 from . import output
 from .output import counted, say
 
@@ -21,7 +22,8 @@ EXAMPLES = """\
   tensorpack-rs diff model.ckpt model.safetensors
   tensorpack-rs diff model.ckpt-900 model.ckpt-1000 --atol 1e-6
 
-Values a and b agree if |a - b| <= ATOL + RTOL * |b|, or if both are NaN."""
+Values a and b agree if |a - b| <= ATOL + RTOL * |b|, or if both are NaN.
+With a tolerance, two float dtypes count as the same."""
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -40,11 +42,9 @@ def run(arguments: argparse.Namespace) -> int:
     shared = sorted(in_a & in_b)
     with output.progress("comparing", sum(math.prod(a.describe(name)[1]) for name in shared)) as advance:
         compared = [_compare(a, b, name, arguments.atol, arguments.rtol, advance) for name in shared]
-    different = [
-        found
-        for found in compared
-        if {"dtypes", "shapes", "bytes_differ"} & found.keys() or found.get("differing")
-    ]
+    # Whoever gives a tolerance expects rounding, as after a cast.
+    may_round = arguments.atol > 0 or arguments.rtol > 0
+    different = [found for found in compared if _differs(found, may_round)]
     gaps = [found["max_difference"] for found in compared if "max_difference" in found]
     result = {
         "equal": in_a == in_b and not different,
@@ -59,6 +59,11 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         _show(result)
     return output.SUCCESS if result["equal"] else output.DAMAGED
+
+
+def _differs(found: dict[str, Any], may_round: bool) -> bool:
+    is_cast = may_round and set(found.get("dtypes", ())) <= _dtypes.FLOATS
+    return any(map(found.get, ("shapes", "differing", "bytes_differ"))) or ("dtypes" in found and not is_cast)
 
 
 def _compare(
@@ -124,6 +129,11 @@ def _show(result: dict[str, Any]) -> None:
     if rows:
         output.table(["name", "difference"], rows)
         say()
+    cleaned = [
+        {name.removesuffix(VALUE_SUFFIX) for name in result[side]} for side in ("only_in_a", "only_in_b")
+    ]
+    if cleaned[0] & cleaned[1]:
+        say(f"note: some names differ only by {VALUE_SUFFIX}, which convert --clean-names removes")
     largest = f", largest difference {output.number(result['max_difference'])}" * bool(
         result["max_difference"]
     )

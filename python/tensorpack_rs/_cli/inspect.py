@@ -4,6 +4,7 @@ import argparse
 import math
 import os
 import sys
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -49,16 +50,15 @@ def run(arguments: argparse.Namespace) -> int:
         damage.append(error)
 
     def is_wanted(name: str) -> bool:
-        forms = (name, variables.get(name) or name)
-        return not arguments.globs or any(
-            _training.matches(form, glob) for form in forms for glob in arguments.globs
-        )
+        return any(_training.matches(glob, name, variables.get(name)) for glob in arguments.globs or ["*"])
 
     tensors = [_describe(source, name, variables.get(name)) for name in known if is_wanted(name)]
     if arguments.globs and not tensors and not damage:
-        raise InvalidArgumentError(
-            f"none of the {len(known)} names matches {' or '.join(map(repr, arguments.globs))}"
+        near = [name for name in known if arguments.globs[0] in name][:1] or get_close_matches(
+            arguments.globs[0], known, 1
         )
+        hint = f"; a glob matches a whole name, such as {near[0]!r}" if near else ""
+        raise InvalidArgumentError(f"no name matches {' or '.join(map(repr, arguments.globs))}{hint}")
     elements = sum(math.prod(tensor["shape"]) for tensor in tensors)
     with output.progress("reading", elements if arguments.stats else 0) as advance:
         for tensor in tensors:

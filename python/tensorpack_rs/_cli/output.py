@@ -13,6 +13,7 @@ SUCCESS, DAMAGED, WRONG_CALL = 0, 1, 2
 
 # rich takes about a millisecond a row.
 _MOST_RICH_ROWS = 2000
+_UNFOLDED_WIDTH = 24
 
 
 def say(line: str = "") -> None:
@@ -36,7 +37,8 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]], right: Sequenc
     """`right` names the columns of numbers."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(headings, *cells, strict=True)]
-    if sys.stdout.isatty() and len(rows) <= _MOST_RICH_ROWS and _rich_table(headings, cells, widths, right):
+    if sys.stdout.isatty() and len(rows) <= _MOST_RICH_ROWS:
+        _rich_tables(headings, cells, widths, right)
         return
     # One very long name must not pad every line.
     columns = [
@@ -47,29 +49,31 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]], right: Sequenc
         print("  ".join(pad(cell, width) for cell, (pad, width) in zip(row, columns, strict=True)).rstrip())
 
 
-def _rich_table(
+def _rich_tables(
     headings: Sequence[str], cells: list[list[str]], widths: list[int], right: Sequence[str]
-) -> bool:
-    """Long columns fold. Says whether the terminal is wide enough for even that."""
+) -> None:
+    """Long columns fold. Those that still do not fit go on in another table, beside the first again."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    console, short = Console(), 24
-    if sum(min(width, short) + 2 for width in widths) > console.width:
-        return False
-    shown = Table(
-        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="bold"
-    )
-    for heading, width in zip(headings, widths, strict=True):
-        style = "cyan" if heading == headings[0] else ""
-        justify: Any = "right" if heading in right else "left"
-        shown.add_column(heading, justify=justify, overflow="fold", no_wrap=width <= short, style=style)
-    for row in cells:
-        shown.add_row(*map(Text, row))
-    console.print(shown)
-    return True
+    console, groups = Console(), [[0]]
+    for column in range(1, len(headings)):
+        needed = sum(min(widths[at], _UNFOLDED_WIDTH) + 2 for at in (*groups[-1], column))
+        if needed > console.width and len(groups[-1]) > 1:
+            groups.append([0])
+        groups[-1].append(column)
+    for group in groups:
+        shown = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for at in group:
+            justify: Any = "right" if headings[at] in right else "left"
+            is_short, style = widths[at] <= _UNFOLDED_WIDTH, "" if at else "cyan"
+            shown.add_column(headings[at], justify=justify, overflow="fold", no_wrap=is_short, style=style)
+        for row in cells:
+            shown.add_row(*(Text(row[at]) for at in group))
+        console.line(group is not groups[0])
+        console.print(shown)
 
 
 @contextlib.contextmanager

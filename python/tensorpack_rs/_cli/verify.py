@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import glob
 import os
 import re
 from typing import Any
@@ -64,14 +65,17 @@ def _verify(path: str) -> dict[str, Any]:
             contextlib.suppress(FormatError, FileNotFoundError, IsADirectoryError),
             output.progress("verifying", 0),
         ):
-            count, damage, _, _ = TFRecords(path)._records.survey(False)
+            records = TFRecords(os.path.join(glob.escape(path), "*") if os.path.isdir(path) else path)
+            count, damage, _, _ = records._records.survey(False)
             # An empty TFRecord file is valid, and only its name tells it from a lost tensor file.
             is_empty = "file is empty" in _wording(refusal) and re.search(
                 "tfr|record", os.path.basename(path)
             )
             if count or is_empty or "TFRecords" in _wording(refusal):
                 problems = [_problem(None, error) for error in damage]
-                return {"format": "tfrecord", "checksums": True, "records": count, "problems": problems}
+                empty = [label for _, label, stamp in records._files if stamp and not stamp[0]]
+                facts = {"records": count, "empty_files": empty}
+                return {"format": "tfrecord", "checksums": True, **facts, "problems": problems}
         raise
     return _verify_tensors(source)
 
@@ -129,5 +133,7 @@ def _show(path: str, verdict: dict[str, Any]) -> None:
     )
     state = f"DAMAGED, {counted(len(problems), 'problem')}" if problems else "OK"
     say(f"{path}: {state}" + f" ({', '.join(facts)})" * bool(facts))
+    for file in verdict.get("empty_files", ()):
+        say(f"note: {file} is empty, which is valid but may be a lost download")
     if verdict["checksums"] is False:
         say("This file has no checksums: its structure was checked, but a changed value would go unnoticed.")

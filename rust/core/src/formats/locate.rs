@@ -210,6 +210,9 @@ impl Search {
             if let Some(target) = self.direct().named(&paths::absolute(&path)?)? {
                 return Ok(Ok((path, Target { preferred: None, ..target })));
             }
+            if let lost_index @ Error::DataLoss(_) = nothing_at(&path) {
+                return Ok(Err(lost_index));
+            }
         }
         Ok(Err(err!(DataLoss, "it names the checkpoint {named:?}, which is not there").at(state.display())))
     }

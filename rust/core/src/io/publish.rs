@@ -24,7 +24,10 @@ impl Staged {
             paths::require_regular(target, &metadata)?;
         }
         let failed = |error| Error::io(target, error);
-        fs::create_dir_all(paths::folder_of(target)).map_err(failed)?;
+        fs::create_dir_all(paths::folder_of(target)).map_err(|error| match error.kind() {
+            ErrorKind::AlreadyExists => failed(ErrorKind::NotADirectory.into()),
+            _ => failed(error),
+        })?;
         // Opened the ordinary way, so that the umask decides its permissions.
         Self::make(target, |path| File::create_new(path)).map_err(failed)
     }
