@@ -17,7 +17,7 @@ _OPTIMIZER = (
 # <weight>/Adam
 _TF1_SLOT = rf"(?s)(.+)/(?:{_OPTIMIZER}|(?:adam|lamb)_[mv]|adafactor_(?:m|v|vr|vc))"
 # training/Adam/<weight>/m, as Keras optimizers name their slots in an Estimator
-_KERAS_SLOT = rf"(?s)((?:[^/]+/)?{_OPTIMIZER})/(.+)/(?:m|v|vhat|momentum|rms|mg|accumulator|linear|accum_grad|accum_var)"
+_KERAS_SLOT = rf"(?s)((?:[^/]+/)?{_OPTIMIZER})/(.+)/(?:m|v|vhat|momentum|rms|mg|linear|accum(?:ulator|_\w+))"
 _KERAS_STATE = (
     r"(?s)(?:.*/)?optimizer/(?:_variables/\d+|_?iter(?:ations)?|_?learning_rate|beta_[12]|decay|momentum|rho)"
 )

@@ -13,9 +13,10 @@ use numpy::{
     PY_ARRAY_API, PyArray1, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods,
 };
 use once_cell::race::OnceBox;
+use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use tensorpack_core::io::Bytes;
+use tensorpack_core::io::{Bytes, Plot};
 use tensorpack_core::tensor::DType;
 use tensorpack_core::{ensure, err};
 
@@ -24,16 +25,35 @@ use crate::call::Result;
 pub type Array<'py> = Bound<'py, PyUntypedArray>;
 pub type Descr<'py> = Bound<'py, PyArrayDescr>;
 
-/// Keeps the memory of an array alive, as its `base`. It offers no buffer, so NumPy refuses to make
-/// a read-only array writable.
+/// Keeps the memory of an array alive, as its `base`.
 #[pyclass(frozen, module = "tensorpack_rs._native")]
-struct Owner(#[expect(dead_code, reason = "it is only here to be dropped")] Box<dyn Any + Send + Sync>);
+struct Owner {
+    _kept: Box<dyn Any + Send + Sync>,
+    address: usize,
+    len: usize,
+    is_writable: bool,
+}
+
+#[pymethods]
+impl Owner {
+    /// NumPy asks for a writable buffer before it lets an array's `writeable` flag be set.
+    unsafe fn __getbuffer__(this: Bound<Self>, view: *mut ffi::Py_buffer, flags: i32) -> PyResult<()> {
+        let &Self { address, len, is_writable, .. } = this.get();
+        let (start, read_only) = (ptr::with_exposed_provenance_mut(address), i32::from(!is_writable));
+        // SAFETY: Python passes a valid `view`, which then holds a reference to us and so to the bytes.
+        match unsafe { ffi::PyBuffer_FillInfo(view, this.as_ptr(), start, len as isize, read_only, flags) } {
+            0 => Ok(()),
+            _ => Err(PyErr::fetch(this.py())),
+        }
+    }
+}
 
 /// These set themselves up under a lock on first use, which a `fork` must not catch held.
 pub fn initialize(py: Python) -> PyResult<()> {
     py.import("numpy")?;
     PyArray1::<u8>::from_vec(py, Vec::new());
-    Bound::new(py, Owner(Box::new(()))).map(drop)
+    py.get_type::<Owner>();
+    Ok(())
 }
 
 /// The NumPy dtype that a tensor of `dtype` reads as.
@@ -87,6 +107,13 @@ impl Target {
         Memory::of(&unsafe { new_array(descr, shape, ptr::null_mut(), 0) }?).map(Self)
     }
 
+    /// A new array, in a plot of its size.
+    pub fn in_plot(plot: Plot, descr: Descr, shape: &[u64]) -> Result<Self> {
+        let (start, len) = plot.span();
+        // SAFETY: a plot's bytes are writable and its own, and stay where they are while it lives.
+        Memory::of(&unsafe { over(Box::new(plot), start, len, descr, shape, NPY_ARRAY_WRITEABLE) }?).map(Self)
+    }
+
     pub fn existing(array: &Array) -> Result<Self> {
         // SAFETY: the pointer is to a live array object, and the GIL is held.
         let flags = unsafe { (*array.as_array_ptr()).fields.flags };
@@ -122,20 +149,24 @@ pub fn view<'py>(bytes: Bytes, descr: Descr<'py>, shape: &[u64]) -> Result<Array
 }
 
 /// A writable array that takes over `values`.
-pub fn adopt<'py, T>(mut values: Vec<T>, descr: Descr<'py>, shape: &[u64]) -> Result<Array<'py>>
-where
-    T: bytemuck::Pod + Send + Sync,
-{
-    let (start, len) = (values.as_mut_ptr().cast::<u8>(), size_of_val(&values[..]));
+pub fn adopt<'py, T: bytemuck::Pod>(
+    values: impl AsMut<[T]> + Send + Sync + 'static,
+    descr: Descr<'py>,
+    shape: &[u64],
+) -> Result<Array<'py>> {
+    // Boxed first, so that nothing moves once the pointer is taken.
+    let mut values = Box::new(values);
+    let bytes: &mut [u8] = bytemuck::cast_slice_mut((*values).as_mut());
+    let (start, len) = (bytes.as_mut_ptr(), bytes.len());
     if !start.addr().is_multiple_of(descr.alignment()) {
         let mut aligned = Target::new(descr.clone(), shape)?;
         ensure!(aligned.0.len == len, InvalidArgument, "{len} bytes do not make an array of shape {shape:?}");
-        aligned.bytes().copy_from_slice(bytemuck::cast_slice(&values));
+        aligned.bytes().copy_from_slice(bytes);
         return Ok(aligned.into_array(descr.py()));
     }
-    // SAFETY: moving a vector does not move its buffer, nothing else refers to it, and any bytes
+    // SAFETY: the bytes stay in place while `values` lives, nothing else refers to them, and any bytes
     // that are written there are valid for a `Pod`.
-    unsafe { over(Box::new(values), start, len, descr, shape, NPY_ARRAY_WRITEABLE) }
+    unsafe { over(values, start, len, descr, shape, NPY_ARRAY_WRITEABLE) }
 }
 
 /// An object array of `bytes`.
@@ -157,7 +188,7 @@ pub fn strings<'py, 'a>(
 pub fn new_bytes<'py>(py: Python<'py>, value: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
     // SAFETY: the call copies `len` readable bytes, and returns a new `bytes` object or null.
     unsafe {
-        let object = pyo3::ffi::PyBytes_FromStringAndSize(value.as_ptr().cast(), value.len() as isize);
+        let object = ffi::PyBytes_FromStringAndSize(value.as_ptr().cast(), value.len() as isize);
         Ok(Bound::from_owned_ptr_or_err(py, object)?.cast_into_unchecked())
     }
 }
@@ -176,7 +207,10 @@ unsafe fn over<'py>(
     let needed = shape.iter().try_fold(element, |bytes, &dim| bytes.checked_mul(dim));
     let fits = needed == Some(len as u64) && !descr.has_object();
     ensure!(fits, InvalidArgument, "{len} bytes do not make an array of shape {shape:?}");
-    let owner = Bound::new(py, Owner(owner))?;
+    let owner = Bound::new(
+        py,
+        Owner { _kept: owner, address: start.expose_provenance(), len, is_writable: flags != 0 },
+    )?;
     // SAFETY: the array spans exactly the owner's bytes, as just checked, and it holds the owner
     // from here on. `PyArray_SetBaseObject` takes over the reference even when it fails.
     unsafe {

@@ -58,12 +58,14 @@ struct Produced {
 
 impl Payload for Produced {
     fn with_bytes(&self, range: Range<u64>, visit: Visitor) -> tensorpack_core::Result<()> {
+        let (first, stop) = (range.start / self.element, range.end.div_ceil(self.element));
         let run = Python::attach(|py| {
-            let run = self.produce.call1(py, (range.start / self.element, range.end / self.element))?;
+            let run = self.produce.call1(py, (first, stop))?;
             Memory::of(&run.extract::<Array>(py).map_err(PyErr::from)?)
         })?;
-        let is_as_asked = run.as_ref().len() as u64 == range.end - range.start;
+        let is_as_asked = run.as_ref().len() as u64 == (stop - first) * self.element;
         ensure!(is_as_asked, InvalidArgument, "the data changed while it was being written");
-        visit(run.as_ref())
+        let start = first * self.element;
+        run.with_bytes(range.start - start..range.end - start, visit)
     }
 }

@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use tensorpack_core::catalog::{self, Plan, Verify};
 use tensorpack_core::formats::{self, Format, ReadOptions, package};
+use tensorpack_core::io::Arena;
 use tensorpack_core::tensor::{Axis, DType, Region, Selection};
 use tensorpack_core::{ensure, err};
 
@@ -269,12 +270,18 @@ impl Reader {
         let count = plans.len();
         let (mut results, mut numbers, mut targets) =
             (Vec::with_capacity(count), Vec::with_capacity(count), Vec::with_capacity(count));
+        let size = |plan: &Plan| (plan.elements() * plan.entry.dtype.size()) as usize;
+        let mut arena = Arena::for_sizes(plans.iter().map(size));
         for plan in plans {
             if plan.entry.dtype == DType::STRING {
                 let strings = detached(py, || plan.strings(self.0.options.verify))?;
                 results.push(Some(arrays::strings(py, strings.iter(), &plan.shape)?));
             } else {
-                targets.push(Target::new(arrays::descr(py, plan.entry.dtype)?, &plan.shape)?);
+                let descr = arrays::descr(py, plan.entry.dtype)?;
+                targets.push(match arena.as_mut().and_then(|arena| arena.take(size(&plan))) {
+                    Some(plot) => Target::in_plot(plot, descr, &plan.shape)?,
+                    None => Target::new(descr, &plan.shape)?,
+                });
                 numbers.push(plan);
                 results.push(None);
             }

@@ -7,7 +7,7 @@
 //! catalog              the read engine behind every tensor format
 //! table    tensor      sorted tables; dtypes, regions, slice copying
 //! io       encoding    byte sources, atomic publishing; varints, CRC32C, protobuf wire format
-//! runtime              threads, interruption, fork
+//! runtime              threads, interruption, fork, vector instructions
 //! ```
 
 #[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]

@@ -157,8 +157,16 @@ impl Task<'_> {
         for chunk in chunks(self.elements.clone(), CHUNK_BYTES / dtype.size()) {
             let mut window = self.window(chunk.clone());
             if let Some(out) = window.contiguous() {
-                handle.read_into(self.byte_range(&chunk).start, out)?;
-                note(out);
+                sys::populate(out);
+                if handle.as_slice().is_some() {
+                    // The checksum reads several streams at once, and so fetches from memory faster.
+                    let bytes = handle.read_with(self.byte_range(&chunk), scratch)?;
+                    note(bytes);
+                    out.copy_from_slice(bytes);
+                } else {
+                    handle.read_into(self.byte_range(&chunk).start, out)?;
+                    note(out);
+                }
                 normalize(dtype, big_endian, out);
                 continue;
             }

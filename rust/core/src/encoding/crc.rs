@@ -23,12 +23,34 @@ pub fn extend(crc: u32, bytes: &[u8]) -> u32 {
     digest.finalize() as u32
 }
 
-/// The CRC of two runs of bytes joined, from the CRC of each.
+/// The CRC of two runs of bytes joined, from the CRC of each: the first times x^(8 * len), plus the second.
+///
+/// crc-fast's own builds its table on every call, which costs as much as checksumming 400 kB.
 pub fn combine(first: u32, second: u32, second_len: u64) -> u32 {
+    /// x^(8 * 2^n)
+    const POWERS: [u32; 64] = {
+        let (mut powers, mut power) = ([0; 64], 1 << (31 - 8));
+        let mut rest: &mut [u32] = &mut powers;
+        while let [slot, later @ ..] = rest {
+            (*slot, power, rest) = (power, multiply(power, power), later);
+        }
+        powers
+    };
     if first == 0 {
         return second;
     }
-    crc_fast::checksum_combine(Crc32Iscsi, first.into(), second.into(), second_len) as u32
+    let factors = POWERS.iter().enumerate().filter(|(bit, _)| second_len >> bit & 1 == 1);
+    factors.fold(first, |product, (_, &power)| multiply(product, power)) ^ second
+}
+
+/// The product of two polynomials modulo CRC32C's. The top bit stands for x^0.
+const fn multiply(mut a: u32, mut b: u32) -> u32 {
+    let mut product = 0;
+    while a != 0 {
+        product ^= b * (a >> 31);
+        (a, b) = (a << 1, (b >> 1) ^ (0x82F6_3B78 * (b & 1)));
+    }
+    product
 }
 
 #[inline]

@@ -2,10 +2,25 @@
 
 pub const MAX_LEN: usize = 10;
 const TOP_BITS: u64 = 0x8080_8080_8080_8080;
+const WINDOW: usize = 64;
+
+/// With room to load a whole word at its last byte.
+type Window = [u8; WINDOW + 8];
 
 /// Takes one varint off the front of `bytes`.
-#[inline]
+#[inline(always)]
 pub fn take(bytes: &mut &[u8]) -> Option<u64> {
+    // Nearly all tags and lengths.
+    let (value, rest) = match **bytes {
+        [only @ ..0x80, ref rest @ ..] => (u64::from(only), rest),
+        [low, high @ ..0x80, ref rest @ ..] => (u64::from(low & 0x7f) | u64::from(high) << 7, rest),
+        _ => return take_long(bytes),
+    };
+    *bytes = rest;
+    Some(value)
+}
+
+fn take_long(bytes: &mut &[u8]) -> Option<u64> {
     let mut value = 0;
     for (position, &byte) in bytes.iter().take(MAX_LEN).enumerate() {
         value |= u64::from(byte & 0x7f) << (7 * position);
@@ -17,7 +32,7 @@ pub fn take(bytes: &mut &[u8]) -> Option<u64> {
     None
 }
 
-#[inline]
+#[inline(always)]
 pub fn put(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
@@ -26,57 +41,110 @@ pub fn put(out: &mut Vec<u8>, mut value: u64) {
     out.push(value as u8);
 }
 
-#[inline]
+#[inline(always)]
 pub fn len(value: u64) -> u64 {
     u64::from(((value | 1).ilog2() * 9 + 73) / 64)
 }
 
 /// How many varints end in `bytes`.
-#[inline]
+#[inline(always)]
 pub fn count(bytes: &[u8]) -> usize {
-    // Sums that fit a byte let the compiler use the widest vectors.
-    bytes.chunks(224).map(|run| usize::from(run.iter().map(|byte| !byte >> 7).sum::<u8>())).sum()
+    let (words, rest) = bytes.as_chunks::<8>();
+    let mut count = 0;
+    // Plain loops, because an iterator's methods may stay outside `with_wide_vectors`.
+    for word in words {
+        count += (!u64::from_le_bytes(*word) & TOP_BITS).count_ones() as usize;
+    }
+    for byte in rest {
+        count += usize::from(*byte < 0x80);
+    }
+    count
 }
 
 /// Fills `out` with the varints that make up `bytes`. Fails unless there are exactly that many.
 ///
 /// Lengths in real data are too mixed to predict, so nothing branches on them: the ends of all the
-/// varints in 64 bytes are found at once, and each is then decoded from one 8-byte load.
-#[inline]
-pub fn decode_into<T>(mut bytes: &[u8], out: &mut [T], convert: impl Fn(u64) -> T) -> Option<()> {
-    let mut slots = out.iter_mut();
-    while let Some(window) = bytes.first_chunk::<72>() {
-        let mut ends = 0;
-        for (index, word) in window.as_chunks::<8>().0.iter().take(8).enumerate() {
-            let tops = (!u64::from_le_bytes(*word) & TOP_BITS) >> 7;
-            ends |= (tops.wrapping_mul(0x0102_0408_1020_4080) >> 56) << (8 * index);
+/// varints in 64 bytes are found at once, and each is then decoded from one load.
+#[inline(always)]
+pub fn decode_into<T>(mut bytes: &[u8], mut out: &mut [T], convert: impl Fn(u64) -> T) -> Option<()> {
+    let (mut last, mut words) = ([0; WINDOW + 8], [0; WINDOW]);
+    while bytes.len() > 8 {
+        let window = match bytes.first_chunk() {
+            Some(window) => window,
+            None => {
+                last.get_mut(..bytes.len())?.copy_from_slice(bytes);
+                &last
+            }
+        };
+        let present = u64::MAX >> WINDOW.saturating_sub(bytes.len());
+        let ends = ends_in(window) & present;
+        let more = !ends & present;
+        let slots = out.split_off_mut(..ends.count_ones() as usize).filter(|slots| !slots.is_empty())?;
+        if more & more >> 1 & more >> 2 & more >> 3 == 0 {
+            load_words(window, ends, &mut words);
+            for (slot, &word) in slots.iter_mut().zip(&words) {
+                *slot = convert(decode_word(word).into());
+            }
+        } else {
+            decode_long(window, ends, slots, &convert)?;
         }
-        if ends == 0 {
-            return None;
-        }
-        let mut start = 0;
-        while ends != 0 {
-            let end = ends.trailing_zeros() as usize + 1;
-            let mut rest = window.get(start & 63..)?;
-            let value = if end - start <= 8 {
-                let word = u64::from_le_bytes(*rest.first_chunk()?);
-                squeeze(word & (u64::MAX >> (64 - 8 * (end - start))))
-            } else {
-                take(&mut rest)?
-            };
-            *slots.next()? = convert(value);
-            (start, ends) = (end, ends & (ends - 1));
-        }
-        bytes = bytes.get(start..)?;
+        bytes = bytes.get(WINDOW - ends.leading_zeros() as usize..)?;
     }
-    for slot in slots {
+    for slot in out {
         *slot = convert(take(&mut bytes)?);
     }
     bytes.is_empty().then_some(())
 }
 
+/// A bit for each of the first 64 bytes, set where a varint ends.
+#[inline(always)]
+fn ends_in(window: &Window) -> u64 {
+    let mut ends = 0;
+    for (index, word) in window.as_chunks().0.iter().take(8).enumerate() {
+        ends |= ((!u64::from_le_bytes(*word) & TOP_BITS).wrapping_mul(0x0002_0408_1020_4081) >> 56)
+            << (8 * index);
+    }
+    ends
+}
+
+/// The four bytes at the start of each varint. Going on to a multiple of eight makes the loop predictable.
+#[inline(always)]
+fn load_words(window: &Window, ends: u64, words: &mut [u32; WINDOW]) {
+    let mut starts = ends << 1 | 1;
+    for group in words.as_chunks_mut::<8>().0.iter_mut().take((ends.count_ones() as usize).div_ceil(8)) {
+        for word in group {
+            let start = window.get(starts.trailing_zeros() as usize..).and_then(<[u8]>::first_chunk);
+            (*word, starts) = (start.copied().map_or(0, u32::from_le_bytes), starts & starts.wrapping_sub(1));
+        }
+    }
+}
+
+/// The varint at the start of `word`. This has no branch or table, so a loop over it vectorizes.
+#[inline(always)]
+fn decode_word(word: u32) -> u32 {
+    let ends = !word & 0x8080_8080;
+    let own = word & (ends ^ ends.wrapping_sub(1));
+    let pairs = (own & 0x007f_007f) | (own & 0x7f00_7f00) >> 1;
+    (pairs & 0x3fff) | (pairs & 0x3fff_0000) >> 2
+}
+
+#[inline(always)]
+fn decode_long<T>(window: &Window, mut ends: u64, slots: &mut [T], convert: impl Fn(u64) -> T) -> Option<()> {
+    let mut start = 0;
+    for slot in slots {
+        let (end, mut rest) = (ends.trailing_zeros() as usize + 1, window.get(start & 63..)?);
+        *slot = convert(if end - start <= 8 {
+            squeeze(u64::from_le_bytes(*rest.first_chunk()?) & (u64::MAX >> (64 - 8 * (end - start))))
+        } else {
+            take(&mut rest)?
+        });
+        (start, ends) = (end, ends & (ends - 1));
+    }
+    Some(())
+}
+
 /// Appends `values`, whose varints take `encoded_len` bytes. Fails if they do not.
-#[inline]
+#[inline(always)]
 pub fn encode_all(values: impl Iterator<Item = u64>, encoded_len: usize, out: &mut Vec<u8>) -> Option<()> {
     let mut at = out.len();
     let end = at + encoded_len;
@@ -96,7 +164,7 @@ pub fn encode_all(values: impl Iterator<Item = u64>, encoded_len: usize, out: &m
 }
 
 /// Joins the low seven bits of each byte.
-#[inline]
+#[inline(always)]
 fn squeeze(word: u64) -> u64 {
     let pairs = (word & 0x007f_007f_007f_007f) | (word & 0x7f00_7f00_7f00_7f00) >> 1;
     let quads = (pairs & 0x0000_3fff_0000_3fff) | (pairs & 0x3fff_0000_3fff_0000) >> 2;
@@ -104,7 +172,7 @@ fn squeeze(word: u64) -> u64 {
 }
 
 /// The reverse of `squeeze`, for the low 56 bits.
-#[inline]
+#[inline(always)]
 fn spread(value: u64) -> u64 {
     let quads = (value & 0x0fff_ffff) | (value >> 28 & 0x0fff_ffff) << 32;
     let pairs = (quads & 0x0000_3fff_0000_3fff) | (quads & 0x0fff_c000_0fff_c000) << 2;
@@ -119,7 +187,7 @@ mod tests {
     fn bulk_coding_agrees_with_one_at_a_time() {
         let mut random = fastrand::Rng::with_seed(2);
         for size in 0..300 {
-            let values: Vec<u64> = (0..size).map(|_| random.u64(..) >> random.u32(..64)).collect();
+            let values: Vec<u64> = (0..size).map(|_| random.u64(..) >> random.u32(size % 64..64)).collect();
             let (mut expected, mut bulk) = (Vec::new(), Vec::new());
             values.iter().for_each(|&value| put(&mut expected, value));
             let total: u64 = values.iter().map(|&value| len(value)).sum();

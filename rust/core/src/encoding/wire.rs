@@ -29,7 +29,7 @@ pub enum Value<'a> {
 pub struct Fields<'a>(pub &'a [u8]);
 
 impl<'a> Fields<'a> {
-    #[inline]
+    #[inline(always)]
     fn take(&mut self) -> Option<(u64, Value<'a>)> {
         let tag = varint::take(&mut self.0).filter(|tag| (8..1 << 32).contains(tag))?;
         let value = match tag & 7 {
@@ -59,7 +59,7 @@ impl<'a> Fields<'a> {
 impl<'a> Iterator for Fields<'a> {
     type Item = Result<(u64, Value<'a>), Malformed>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         if self.0.is_empty() {
             return None;
@@ -73,19 +73,37 @@ impl<'a> Iterator for Fields<'a> {
 }
 
 /// Every length-delimited field of this number.
-#[inline]
-pub fn repeated(message: &[u8], number: u64) -> impl Iterator<Item = Result<&[u8], Malformed>> + Clone {
-    Fields(message).filter_map(move |field| match field {
-        Ok((found, Value::Bytes(bytes))) if found == number => Some(Ok(bytes)),
-        Ok(_) => None,
-        Err(error) => Some(Err(error)),
-    })
+#[inline(always)]
+pub fn repeated(message: &[u8], number: u64) -> Repeated<'_> {
+    Repeated(Fields(message), number)
+}
+
+#[derive(Clone)]
+pub struct Repeated<'a>(Fields<'a>, u64);
+
+impl<'a> Iterator for Repeated<'a> {
+    type Item = Result<&'a [u8], Malformed>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            match self.0.next()? {
+                Ok((found, Value::Bytes(bytes))) if found == self.1 => return Some(Ok(bytes)),
+                Ok(_) => {}
+                Err(error) => return Some(Err(error)),
+            }
+        }
+    }
 }
 
 /// The last length-delimited field of this number.
-#[inline]
+#[inline(always)]
 pub fn last(message: &[u8], number: u64) -> Result<Option<&[u8]>, Malformed> {
-    repeated(message, number).try_fold(None, |_, bytes| bytes.map(Some))
+    let mut found = None;
+    for bytes in repeated(message, number) {
+        found = Some(bytes?);
+    }
+    Ok(found)
 }
 
 /// The last varint field of this number, or zero.
@@ -97,7 +115,7 @@ pub fn last_varint(message: &[u8], number: u64) -> Result<u64, Malformed> {
 }
 
 /// Where `inner`, which walking `outer` gave, lies in it.
-#[inline]
+#[inline(always)]
 pub fn range_in(outer: &[u8], inner: &[u8]) -> Range<usize> {
     let start = inner.as_ptr().addr().saturating_sub(outer.as_ptr().addr());
     start..start + inner.len()

@@ -4,15 +4,11 @@ use std::ops::Range;
 
 use crate::Result;
 use crate::io::{Output, ReadAt, Visitor};
-use crate::runtime::parallel::chunks;
 use crate::tensor::{DType, Dims, Region};
-
-/// Bytes written by one thread at a time: checksummed, then written while still in its cache.
-pub(super) const PART_BYTES: u64 = 1 << 20;
 
 /// Row-major little-endian elements, which need not all be in memory at once.
 pub trait Payload: Send + Sync {
-    /// Shows `visit` the bytes of `range`, which holds whole elements, in one call.
+    /// Shows `visit` the bytes of `range` in one call.
     fn with_bytes(&self, range: Range<u64>, visit: Visitor) -> Result<()>;
 }
 
@@ -56,7 +52,13 @@ impl<'a> Item<'a> {
 
     /// Writes the payload as it is, and returns its CRC.
     pub fn write(&self, output: &mut Output) -> Result<u32> {
-        let parts = chunks(0..self.size(), PART_BYTES).map(|range| (range.clone(), range.end - range.start));
+        self.write_range(0..self.size(), output)
+    }
+
+    /// Each thread checksums a block, and then writes it while it is still in its cache.
+    pub fn write_range(&self, Range { start, end }: Range<u64>, output: &mut Output) -> Result<u32> {
+        let parts =
+            output.blocks(end - start).map(|at| (start + at.start..start + at.end, at.end - at.start));
         output.write_parts(parts.collect(), |range, _, visit| self.payload.with_bytes(range, visit))
     }
 }

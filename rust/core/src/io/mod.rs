@@ -1,5 +1,6 @@
 //! Where bytes come from and go to. Nothing above this layer reads or writes a file's content itself.
 
+mod arena;
 pub mod cache;
 mod checksum;
 pub mod foreign;
@@ -12,6 +13,7 @@ mod source;
 mod stream;
 pub mod sys;
 
+pub use arena::{Arena, Plot};
 pub use checksum::{Checksum, verify_all};
 pub use handle::{Bytes, Handle, ReadAt, zeroed};
 pub use inflate::{ALWAYS_INFLATED_BYTES, Compression, GZIP_MAGIC, inflation_limit};

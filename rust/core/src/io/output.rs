@@ -10,7 +10,9 @@ use crate::encoding::crc;
 use crate::runtime::{interrupt, parallel};
 use crate::{Error, Result};
 
-const BUFFER_BYTES: usize = 1 << 20;
+/// Writes end on multiples of this in the file where they can. The page cache then makes large
+/// folios, which saves a quarter of the time, and is also quicker to map for whoever reads next.
+const BLOCK_BYTES: u64 = 2 << 20;
 
 /// Receives bytes that its caller only has for the length of the call.
 pub type Visitor<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
@@ -47,25 +49,34 @@ impl Output {
     /// Says that at least `len` more bytes will come.
     pub fn reserve(&mut self, len: u64) {
         let (start, end) = (self.reserved.max(self.flushed), self.position().saturating_add(len));
-        if end >= start + BUFFER_BYTES as u64 {
+        if end >= start + BLOCK_BYTES {
             sys::preallocate(&self.file, start..end);
             self.reserved = end;
         }
     }
 
+    /// Cuts the next `len` bytes where the file's blocks end.
+    pub fn blocks(&self, len: u64) -> impl Iterator<Item = Range<u64>> + use<> {
+        let used = self.position() % BLOCK_BYTES;
+        let blocks = parallel::chunks(0..if len > 0 { used + len } else { 0 }, BLOCK_BYTES);
+        blocks.map(move |block| block.start.saturating_sub(used)..block.end - used)
+    }
+
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        for part in bytes.chunks(BUFFER_BYTES) {
-            self.buffer.extend_from_slice(part);
-            if self.buffer.len() >= BUFFER_BYTES {
+        for range in self.blocks(bytes.len() as u64) {
+            self.buffer
+                .extend_from_slice(bytes.get(range.start as usize..range.end as usize).unwrap_or_default());
+            if self.position().is_multiple_of(BLOCK_BYTES) {
                 self.flush()?;
             }
         }
         Ok(())
     }
 
-    pub fn pad_to(&mut self, alignment: u64) {
-        let padding = self.position().next_multiple_of(alignment) - self.position();
-        self.buffer.resize(self.buffer.len() + padding as usize, 0);
+    /// Writes zeros up to a multiple of `ALIGNMENT`.
+    pub fn pad<const ALIGNMENT: usize>(&mut self) -> Result<()> {
+        let position = self.position() as usize;
+        self.write([0; ALIGNMENT].get(..position.next_multiple_of(ALIGNMENT) - position).unwrap_or_default())
     }
 
     /// Appends parts of known sizes, which `produce` makes in any order. Returns their joint CRC.
@@ -75,15 +86,15 @@ impl Output {
         produce: impl Fn(P, &mut Vec<u8>, Visitor) -> Result<()> + Sync,
     ) -> Result<u32> {
         let total: u64 = parts.iter().map(|(_, len)| len).sum();
-        if total < BUFFER_BYTES as u64 / 4 {
-            let start = self.buffer.len();
+        if total < BLOCK_BYTES / 8 {
+            let mut crc = 0;
             for (part, len) in parts {
                 produce(part, &mut Vec::new(), &mut |bytes| {
-                    require_len(bytes, len).map(|()| self.buffer.extend_from_slice(bytes))
+                    crc = crc::extend(crc, bytes);
+                    require_len(bytes, len).and_then(|()| self.write(bytes))
                 })?;
             }
-            let crc = crc::of(self.buffer.get(start..).unwrap_or_default());
-            return if self.buffer.len() >= BUFFER_BYTES { self.flush().map(|()| crc) } else { Ok(crc) };
+            return Ok(crc);
         }
 
         self.reserve(total);
@@ -130,7 +141,7 @@ impl Output {
 
     fn write_at(&self, bytes: &[u8], range: Range<u64>) -> Result<()> {
         sys::write_at(&self.file, bytes, range.start).map_err(|error| Error::io(&self.target, error))?;
-        if self.durable && bytes.len() >= BUFFER_BYTES / 4 {
+        if self.durable && bytes.len() as u64 >= BLOCK_BYTES / 8 {
             sys::start_writeback(&self.file, range);
         }
         Ok(())

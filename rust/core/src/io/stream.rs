@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::inflate::Inflater;
 use super::{Bytes, CHUNK_BYTES, Compression, Handle, Source};
 use crate::Result;
+use crate::runtime::cpu;
 
 /// A positional read fetches at least this much: a page when hopping over large records, where the
 /// rest would be wasted, and more when reading on.
@@ -57,6 +58,14 @@ impl Stream {
             None => self.buffer.get(self.start..self.end),
         }
         .unwrap_or_default())
+    }
+
+    /// Hints that the bytes around this distance ahead will be wanted.
+    #[inline]
+    pub fn prefetch(&self, distance: u64) {
+        let all = self.in_place().and_then(|handle| handle.as_slice()).unwrap_or_default();
+        let ahead = all.get(self.position.saturating_add(distance).saturating_sub(32) as usize..);
+        ahead.unwrap_or_default().iter().step_by(64).take(2).for_each(cpu::prefetch);
     }
 
     /// Keeps the first `len` of the bytes that `peek` gave.

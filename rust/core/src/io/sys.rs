@@ -43,18 +43,6 @@ pub fn write_at(file: &File, mut bytes: &[u8], mut offset: u64) -> io::Result<()
     Ok(())
 }
 
-/// Asks the processor to start loading the cache line of `byte`.
-#[inline]
-pub fn prefetch(byte: &u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: SSE is part of x86-64, and a prefetch neither faults nor changes memory.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(byte).cast());
-    }
-    let _ = byte;
-}
-
 pub use hints::*;
 
 /// Hints, which change speed and never results, so their failures are ignored.
@@ -64,6 +52,7 @@ mod hints {
     use std::ops::Range;
     use std::os::fd::AsRawFd;
 
+    const PAGE: usize = 4 << 10;
     const HUGE_PAGE: usize = 2 << 20;
 
     /// Asks for huge pages behind a buffer that is about to be filled: a 512th of the page faults.
@@ -73,6 +62,16 @@ mod hints {
         let len = aligned.len() / HUGE_PAGE * HUGE_PAGE;
         // SAFETY: the range lies inside `buffer`, and this advice leaves its content as it is.
         unsafe { libc::madvise(aligned.as_mut_ptr().cast(), len, libc::MADV_HUGEPAGE) };
+    }
+
+    /// Has all the pages behind a buffer made in one call, where writing would fault on each.
+    pub fn populate(buffer: &mut [u8]) {
+        let skipped = buffer.as_ptr().align_offset(PAGE);
+        let Some(aligned) = buffer.get_mut(skipped..).filter(|rest| rest.len() >= 8 * PAGE) else { return };
+        // SAFETY: the range lies inside `buffer`, and this advice leaves its content as it is.
+        unsafe {
+            libc::madvise(aligned.as_mut_ptr().cast(), aligned.len() / PAGE * PAGE, libc::MADV_POPULATE_WRITE)
+        };
     }
 
     /// Allocates blocks in one go, which spares each write that work. The file's size stays.
@@ -93,6 +92,7 @@ mod hints {
 #[cfg(not(target_os = "linux"))]
 mod hints {
     pub fn advise_huge_pages(_: &mut [u8]) {}
+    pub fn populate(_: &mut [u8]) {}
     pub fn preallocate(_: &std::fs::File, _: std::ops::Range<u64>) {}
     pub fn start_writeback(_: &std::fs::File, _: std::ops::Range<u64>) {}
 }

@@ -1,5 +1,6 @@
 //! Several records, as columns that NumPy can take over without a copy.
 
+use super::recycle::Buffer;
 use crate::io::Bytes;
 
 pub struct Batch {
@@ -13,10 +14,9 @@ pub struct Column {
     pub offsets: Vec<Vec<i64>>,
 }
 
-#[derive(Clone)]
 pub enum Values {
     /// Fixed-length records, or one field of them, end to end.
-    Plain(Vec<u8>),
+    Plain(Buffer),
     Int64(Vec<i64>),
     Float32(Vec<f32>),
     Bytes(Vec<Bytes>),
@@ -26,7 +26,7 @@ impl Values {
     #[inline]
     pub fn count(&self) -> usize {
         match self {
-            Self::Plain(values) => values.len(),
+            Self::Plain(buffer) => buffer.bytes.len(),
             Self::Int64(values) => values.len(),
             Self::Float32(values) => values.len(),
             Self::Bytes(values) => values.len(),
@@ -35,7 +35,7 @@ impl Values {
 
     pub fn truncate(&mut self, len: usize) {
         match self {
-            Self::Plain(values) => values.truncate(len),
+            Self::Plain(buffer) => buffer.bytes.truncate(len),
             Self::Int64(values) => values.truncate(len),
             Self::Float32(values) => values.truncate(len),
             Self::Bytes(values) => values.truncate(len),
@@ -45,7 +45,7 @@ impl Values {
     /// A hint, so running out of memory is left to be found by the values that really come.
     pub fn reserve(&mut self, more: usize) {
         let _ = match self {
-            Self::Plain(values) => values.try_reserve(more),
+            Self::Plain(buffer) => buffer.bytes.try_reserve(more),
             Self::Int64(values) => values.try_reserve(more),
             Self::Float32(values) => values.try_reserve(more),
             Self::Bytes(values) => values.try_reserve(more),
@@ -55,7 +55,7 @@ impl Values {
     /// `more` is of the same kind.
     pub fn extend(&mut self, more: &Self) {
         match (self, more) {
-            (Self::Plain(values), Self::Plain(more)) => values.extend_from_slice(more),
+            (Self::Plain(buffer), Self::Plain(more)) => buffer.bytes.extend_from_slice(&more.bytes),
             (Self::Int64(values), Self::Int64(more)) => values.extend_from_slice(more),
             (Self::Float32(values), Self::Float32(more)) => values.extend_from_slice(more),
             (Self::Bytes(values), Self::Bytes(more)) => values.extend_from_slice(more),

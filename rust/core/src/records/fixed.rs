@@ -6,15 +6,17 @@ use std::sync::Arc;
 use once_cell::race::OnceBox;
 
 use super::files::scan_all;
+use super::recycle::Recycler;
 use super::{Batch, Counts, Place, RecordFile, Records, STREAM_BYTES, STREAM_RECORDS, Step, Values};
-use crate::io::{Compression, GZIP_MAGIC, Source, sys, zeroed};
-use crate::runtime::parallel;
+use crate::io::{Compression, GZIP_MAGIC, Source};
+use crate::runtime::{cpu, parallel};
 use crate::{Context, Result};
 
 /// Bytes of a large gather that one thread takes at a time.
 const TASK_BYTES: u64 = 2 << 20;
 /// A gather asks for a record this many turns before it copies it, so that cache misses overlap.
-const LOOK_AHEAD: usize = 4;
+const LOOK_AHEAD: usize = 2;
+const PREFETCHED_BYTES: usize = 4096;
 
 pub struct FixedLayout {
     pub record: u64,
@@ -55,6 +57,7 @@ pub struct FixedRecords {
     files: Vec<RecordFile>,
     layout: FixedLayout,
     counts: OnceBox<Counts>,
+    recycler: Recycler,
 }
 
 impl FixedRecords {
@@ -78,7 +81,7 @@ impl FixedRecords {
                 layout.count(file.source.size()?).map_err(explain).in_file(file.path())?;
             }
         }
-        Ok(Self { files, layout, counts: OnceBox::new() })
+        Ok(Self { files, layout, counts: OnceBox::new(), recycler: Recycler::default() })
     }
 
     /// Copies records into rows of `columns`.
@@ -91,10 +94,11 @@ impl FixedRecords {
             let mapped = handle.as_slice().unwrap_or_default();
             let mut ahead = group.iter().map(|&(_, record, _)| place(record) as usize);
             let mut prefetch = || {
-                let lines = ahead
-                    .next()
-                    .and_then(|start| mapped.get(start..start + (layout.record as usize).min(4096)));
-                lines.unwrap_or_default().iter().step_by(64).for_each(sys::prefetch);
+                let lines = ahead.next().and_then(|start| {
+                    mapped.get(start..start + (layout.record as usize).min(PREFETCHED_BYTES))
+                });
+                // Processors fetch lines of 64 bytes in pairs.
+                lines.unwrap_or_default().iter().step_by(128).for_each(cpu::prefetch);
             };
             (0..LOOK_AHEAD).for_each(|_| prefetch());
             for &(_, record, row) in group {
@@ -155,12 +159,11 @@ impl Records for FixedRecords {
     fn gather(&self, indices: &[u64]) -> Result<Batch> {
         // This also makes sure that the file, and not just the caller, vouches for the record's size.
         indices.iter().max().map(|&last| self.counts()?.locate(last)).transpose()?;
-        let fields = &self.layout.fields;
-        let allocate = |field: &Range<usize>| zeroed::<u8>(field.len().saturating_mul(indices.len()));
+        let (fields, bytes) = (&self.layout.fields, self.layout.record.saturating_mul(indices.len() as u64));
+        let allocate = |field: &Range<usize>| self.recycler.take(field.len().saturating_mul(indices.len()));
         let mut columns = fields.iter().map(allocate).collect::<Result<Vec<_>>>()?;
-        columns.iter_mut().for_each(|column| sys::advise_huge_pages(column));
 
-        let mut unfilled: Vec<_> = columns.iter_mut().map(Vec::as_mut_slice).collect();
+        let mut unfilled: Vec<_> = columns.iter_mut().map(AsMut::as_mut).collect();
         let tasks = indices.chunks((TASK_BYTES / self.layout.record).max(1) as usize).map(|rows| {
             let shares = unfilled
                 .iter_mut()
@@ -168,7 +171,6 @@ impl Records for FixedRecords {
                 .map(|(rest, field)| rest.split_off_mut(..rows.len() * field.len()));
             (rows, shares.map(Option::unwrap_or_default).collect::<Vec<_>>())
         });
-        let bytes = self.layout.record.saturating_mul(indices.len() as u64);
         parallel::map(tasks, bytes, |(rows, mut shares), scratch| self.copy(rows, &mut shares, scratch))?;
         Ok(Batch::flat(indices.len(), columns.into_iter().map(Values::Plain)))
     }
@@ -184,8 +186,11 @@ impl Records for FixedRecords {
         place.record += len as u64;
         let failure =
             failure.map(|error| Err(error.at(format!("{}: record {}", file.path().display(), place.record))));
-        Ok(std::iter::once(Ok(Step::Records(Batch::flat(len, columns.into_iter().map(Values::Plain)))))
-            .chain(failure)
-            .collect())
+        Ok(std::iter::once(Ok(Step::Records(Batch::flat(
+            len,
+            columns.into_iter().map(|bytes| Values::Plain(bytes.into())),
+        ))))
+        .chain(failure)
+        .collect())
     }
 }

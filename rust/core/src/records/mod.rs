@@ -7,6 +7,7 @@ mod files;
 mod fixed;
 mod permutation;
 mod prefetch;
+mod recycle;
 mod schedule;
 pub mod tfrecord;
 

@@ -1,5 +1,6 @@
-//! Threads, interruption and `fork`.
+//! Threads, interruption, `fork`, and the processor's own instructions.
 
+pub mod cpu;
 pub mod fork;
 pub mod interrupt;
 pub mod parallel;

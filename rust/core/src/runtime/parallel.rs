@@ -53,13 +53,15 @@ pub fn map<T: Send, R: Send>(
     let wanted = ((bytes / BYTES_PER_THREAD) as usize).min(tasks.size_hint().1.unwrap_or(usize::MAX));
     if wanted <= 1 || IS_WORKER.get() || threads() == 1 {
         let mut scratch = Vec::new();
-        let run = |task| {
-            if wanted > 0 {
+        // Reading the clock costs as much as a tiny task.
+        let every = (tasks.size_hint().0 / wanted.max(1)).max(1);
+        let run = |(position, task): (usize, T)| {
+            if wanted > 0 && position.is_multiple_of(every) {
                 interrupt::check()?;
             }
             work(task, &mut scratch)
         };
-        return tasks.map(run).collect();
+        return tasks.enumerate().map(run).collect();
     }
 
     let queue = Mutex::new(tasks.enumerate());

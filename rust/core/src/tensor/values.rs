@@ -6,6 +6,7 @@ use super::{DType, Storage};
 use crate::Result;
 use crate::encoding::varint;
 use crate::encoding::wire::{Fields, Value};
+use crate::runtime::cpu;
 
 pub const STRING_FIELD: u64 = 8;
 
@@ -25,7 +26,10 @@ pub fn is_varint(dtype: DType) -> bool {
 pub fn decode_varints(dtype: DType, packed: &[u8], out: &mut [u8]) -> Result<()> {
     fn narrow<const N: usize>(packed: &[u8], out: &mut [u8]) -> Option<()> {
         let low_bytes = |value: u64| value.to_le_bytes().first_chunk().copied().unwrap_or([0; N]);
-        varint::decode_into(packed, out.as_chunks_mut::<N>().0, low_bytes)
+        cpu::with_wide_vectors(
+            #[inline(always)]
+            || varint::decode_into(packed, out.as_chunks_mut::<N>().0, low_bytes),
+        )
     }
     let decoded = match dtype.size() {
         _ if dtype == DType::BOOL => varint::decode_into(packed, out, |value| u8::from(value != 0)),
@@ -81,11 +85,17 @@ fn elements<T: Pod>(bytes: &[u8]) -> impl Iterator<Item = T> {
 
 /// The size of these plain elements as a packed run of varints.
 pub fn varints_len(dtype: DType, plain: &[u8]) -> u64 {
-    with_widened!(dtype, plain, |values| Iterator::map(values, varint::len).sum())
+    cpu::with_wide_vectors(
+        #[inline(always)]
+        || with_widened!(dtype, plain, |values| Iterator::map(values, varint::len).sum()),
+    )
 }
 
 /// Appends plain elements as varints, which `varints_len` found to take `len` bytes.
 pub fn encode_varints(dtype: DType, plain: &[u8], len: u64, out: &mut Vec<u8>) -> Result<()> {
-    with_widened!(dtype, plain, |values| varint::encode_all(values, len as usize, out))
-        .ok_or_else(|| err!(InvalidArgument, "the data changed while it was being written"))
+    cpu::with_wide_vectors(
+        #[inline(always)]
+        || with_widened!(dtype, plain, |values| varint::encode_all(values, len as usize, out)),
+    )
+    .ok_or_else(|| err!(InvalidArgument, "the data changed while it was being written"))
 }

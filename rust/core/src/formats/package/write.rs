@@ -13,7 +13,7 @@ use crate::proto::{Annotation, PackageDirectory, PackageElement};
 use crate::tensor::{DType, shape_to_proto};
 
 /// What TensorFlow requires of a region that an `ImmutableConst` uses.
-const ALIGNMENT: u64 = 64;
+const ALIGNMENT: usize = 64;
 
 pub struct PackageWriter {
     output: Output,
@@ -48,7 +48,7 @@ impl PackageWriter {
     }
 
     pub fn add_tensor(&mut self, item: &Item) -> Result<()> {
-        self.output.pad_to(ALIGNMENT);
+        self.output.pad::<ALIGNMENT>()?;
         self.add(item, true)
     }
 

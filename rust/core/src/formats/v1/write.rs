@@ -7,18 +7,19 @@ use prost::Message;
 
 use super::{SAVED_SLICE, SLICE_VALUES};
 use crate::encoding::wire;
-use crate::formats::item::PART_BYTES;
 use crate::formats::{Item, slices};
 use crate::io::publish::Staged;
 use crate::io::{Output, Visitor};
 use crate::proto::{self, slice_file_header};
 use crate::runtime::parallel::{self, chunks};
 use crate::table::{BLOCK_BYTES, TableBuilder};
-use crate::tensor::{DType, Region, shape_to_proto, values};
+use crate::tensor::{DType, Region, Storage, shape_to_proto, values};
 use crate::{Context, Result};
 
 /// TensorFlow refuses a slice whose estimated message is larger.
 const MAX_MESSAGE_BYTES: u64 = 1 << 31;
+/// Bytes of elements that one thread encodes at a time.
+const PART_BYTES: u64 = 1 << 20;
 
 /// TensorFlow's estimate of an element's encoded size, for the dtypes that it restores from V1.
 fn element_estimate(dtype: DType) -> Option<u64> {
@@ -140,6 +141,10 @@ impl<'a> Cut<'a> {
         wire::put_header(&mut value, SAVED_SLICE, inner.len() as u64 + len);
         value.extend(inner);
 
+        if len >= BLOCK_BYTES && matches!(self.item.dtype.storage(), Storage::Plain(_)) {
+            let bytes = self.byte_range(&self.elements);
+            return table.add_large(key, &value, len, |output| self.item.write_range(bytes, output));
+        }
         if len >= BLOCK_BYTES {
             let parts = parts.into_iter().map(|part| (part.clone(), part.1)).collect();
             let encode = |part, scratch: &mut Vec<u8>, visit: Visitor| self.encode(part, scratch, visit);

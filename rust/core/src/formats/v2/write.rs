@@ -14,7 +14,7 @@ use crate::proto::BundleEntry;
 use crate::tensor::{DType, Dims, shape_to_proto};
 
 /// Enough for any element and any vector instruction.
-const ALIGNMENT: u64 = 64;
+const ALIGNMENT: usize = 64;
 
 pub struct BundleWriter {
     prefix: PathBuf,
@@ -53,7 +53,7 @@ impl BundleWriter {
 
     pub fn add(&mut self, item: &Item) -> Result<()> {
         if !self.options.tf_exact {
-            self.output.pad_to(ALIGNMENT);
+            self.output.pad::<ALIGNMENT>()?;
         }
         let offset = self.output.position();
         let crc = if item.dtype == DType::STRING {

@@ -6,6 +6,7 @@ use crate::encoding::varint;
 use crate::encoding::wire::{self, Fields, Malformed, Value};
 use crate::io::Bytes;
 use crate::records::Values;
+use crate::runtime::cpu;
 
 /// The values are the field numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -124,10 +125,10 @@ fn append(list: &[u8], record: &Bytes, out: &mut Values) -> Result<(), Unreadabl
             }
             (Values::Int64(out), Value::Varint(number)) => grown(out, 1)?.push(number as i64),
             (Values::Int64(out), Value::Bytes(packed)) => {
-                let (start, count) = (out.len(), varint::count(packed));
-                grown(out, count)?.resize(start + count, 0);
-                varint::decode_into(packed, out.get_mut(start..).unwrap_or_default(), |number| number as i64)
-                    .ok_or(Malformed)?;
+                cpu::with_wide_vectors(
+                    #[inline(always)]
+                    || append_packed(packed, out),
+                )?;
             }
             (Values::Float32(out), Value::Bytes(bytes) | Value::Fixed(bytes @ [_, _, _, _])) => {
                 let (floats, []) = bytes.as_chunks() else { return Err(Unreadable::Malformed) };
@@ -137,4 +138,12 @@ fn append(list: &[u8], record: &Bytes, out: &mut Values) -> Result<(), Unreadabl
         }
     }
     Ok(())
+}
+
+#[inline(always)]
+fn append_packed(packed: &[u8], out: &mut Vec<i64>) -> Result<(), Unreadable> {
+    let (start, count) = (out.len(), varint::count(packed));
+    grown(out, count)?.resize(start + count, 0);
+    let slots = out.get_mut(start..).unwrap_or_default();
+    varint::decode_into(packed, slots, |number| number as i64).ok_or(Unreadable::Malformed)
 }

@@ -27,6 +27,8 @@ impl FileIndex {
         let most_records = inflation_limit(file.source.size()?) / OVERHEAD;
         let mut hop = |offsets: &mut Vec<u64>| {
             while let Some(len) = frame::next_len(&mut stream)? {
+                // Each hop waits for memory, so ask for where a later header is if the sizes hold.
+                stream.prefetch((len + OVERHEAD).saturating_mul(8));
                 let skipped = stream.skip(len + OVERHEAD)?;
                 if skipped < len + OVERHEAD {
                     return Err(frame::cut_short(len + OVERHEAD, skipped));

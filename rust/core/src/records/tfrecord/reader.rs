@@ -8,11 +8,11 @@ use super::frame::{self, HEADER, OVERHEAD};
 use super::index::FileIndex;
 use super::salvage::pass_damage;
 use crate::io::cache::MAX_MAPPINGS;
-use crate::io::{Bytes, Source, sys};
+use crate::io::{Bytes, Source};
 use crate::records::example::Schema;
 use crate::records::files::scan_all;
 use crate::records::{Batch, Counts, Place, RecordFile, Records, STREAM_BYTES, STREAM_RECORDS, Step, Values};
-use crate::runtime::parallel;
+use crate::runtime::{cpu, parallel};
 use crate::{Context, Error, Result};
 
 /// Bytes of a large gather that one thread takes at a time.
@@ -106,7 +106,7 @@ impl TfRecords {
         let (mut payloads, mut failure) = (Vec::new(), None);
         for (position, Framed { bytes, file, record, offset }) in records.iter().enumerate() {
             let ahead = records.get(position + LOOK_AHEAD).map_or(&[][..], |ahead| &ahead.bytes);
-            ahead.iter().step_by(64).take(16).for_each(sys::prefetch);
+            ahead.iter().step_by(64).take(16).for_each(cpu::prefetch);
             let payload = HEADER as usize..bytes.len().saturating_sub(4);
             let decoded = verify(bytes).and_then(|()| match &mut parser {
                 Some(parser) => parser.push(bytes, payload),
