@@ -35,7 +35,9 @@ def measure(benchmark):
 
         # Or the files of an earlier lane would be written back during this one.
         os.sync()
-        benchmark.pedantic(lambda: results.append(run()), setup=prepare, rounds=rounds, warmup_rounds=2)
+        benchmark.pedantic(
+            lambda: results.append(run()), setup=prepare, rounds=rounds, warmup_rounds=2 if rounds > 5 else 1
+        )
         check(results.pop())
         return benchmark.extra_info
 

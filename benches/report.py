@@ -19,6 +19,10 @@ COMPARISONS = [
     ("load GPT-2", "ours safetensors", "safetensors", None),
     ("load GPT-2", "ours V1, mmap=False", "TensorFlow V1", None),
     ("load GPT-2", "ours V2, mmap=False", "TensorFlow V2", None),
+    *[
+        ("load GPT-2 again, in a used heap", "ours V2", peer, None)
+        for peer in ("TensorFlow V2", "safetensors")
+    ],
     ("save GPT-2", "ours V1", "TensorFlow V1", 10),
     ("save GPT-2", "ours V1", "safetensors", 1),
     *[

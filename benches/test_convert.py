@@ -40,7 +40,7 @@ def test_copy(measure, source, folder):
         copy,
         lambda _: command("verify", folder / "out"),
         lambda: empty(folder / "out"),
-        5,
+        3,
     )
 
 
@@ -57,7 +57,7 @@ def test_convert(measure, source, folder):
         lambda: command("convert", source, target),
         check,
         lambda: empty(target.parent),
-        5,
+        3,
     )
     facts["peak MB"] = max(peaks)
 

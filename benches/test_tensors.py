@@ -2,14 +2,17 @@
 
 import compileall
 import functools
+import multiprocessing
 import os
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tensorpack_rs as tp
-from workloads import FORMATS, empty, equal_to, evict, gpt2_small, loader, python, saver
+import workloads
+from workloads import FORMATS, dtypes_of, empty, equal_to, evict, gpt2_small, loader, python, saver
 
 TF_WAYS = ("RestoreV2", "get_tensor")
 PEER_LOADS = [("TensorFlow", format, way) for format in ("V1", "V2") for way in TF_WAYS]
@@ -47,24 +50,47 @@ def written(folder, name, library, format):
     return path
 
 
+OUR_LOADS = [("ours", format, "load") for format in FORMATS]
+OUR_LOADS += [
+    ("ours", "V1", "mmap=False"),
+    *(("ours", "V2", way) for way in ("mmap=False", "views", "views, verify=False")),
+]
+
+
+@lanes(("GPT-2", [*PEER_LOADS, SAFETENSORS_LOAD, *OUR_LOADS]))
+def test_load_in_a_process_of_its_own(measure, folder, case):
+    """As in a program that loads a model, the results go into memory that is new to the process."""
+    name, library, format, way = case
+    path, dtypes = written(folder, name, library, format), dtypes_of(sample(name))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        process.submit(workloads.prepare_load, way, path, dtypes).result()
+
+        def check(_):
+            assert process.submit(workloads.take_digests).result() == expected
+
+        expected, rounds = workloads.digests(sample(name)), 5 if library == "TensorFlow" else 11
+        measure(
+            f"load {name}",
+            lane_name(*case[1:]),
+            lambda: process.submit(workloads.load).result(),
+            check,
+            rounds=rounds,
+        )
+
+
 @lanes(
-    ("GPT-2", [*PEER_LOADS, SAFETENSORS_LOAD, *(("ours", format, "load") for format in FORMATS)]),
-    (
-        "GPT-2",
-        [
-            ("ours", "V1", "mmap=False"),
-            *(("ours", "V2", way) for way in ("mmap=False", "views", "views, verify=False")),
-        ],
-    ),
+    ("GPT-2", [PEER_LOADS[2], SAFETENSORS_LOAD, ("ours", "V2", "load")]),
     ("20,000 small", [*PEER_LOADS[2:], SAFETENSORS_LOAD, ("ours", "V2", "load")]),
-    *((name, [*PEER_LOADS[:2], ("ours", "V1", "load")]) for name in ("int64", "float16")),
+    ("int64", [*PEER_LOADS[:2], ("ours", "V1", "load")]),
+    # `get_tensor` has no float16 for V1.
+    ("float16", [PEER_LOADS[0], ("ours", "V1", "load")]),
     ("strings", [*PEER_LOADS, ("ours", "V1", "load"), ("ours", "V2", "load")]),
 )
 def test_load(measure, folder, case):
     name, library, format, way = case
-    load = loader(way, written(folder, name, library, format), sample(name))
+    load = loader(way, written(folder, name, library, format), dtypes_of(sample(name)))
     measure(
-        f"load {name}",
+        f"load {name}" + " again, in a used heap" * (name == "GPT-2"),
         lane_name(*case[1:]),
         load,
         equal_to(sample(name)),
@@ -78,7 +104,7 @@ def test_load(measure, folder, case):
 def test_cold_load(measure, folder, case):
     name, library, format, way = case
     path = written(folder, name, library, format)
-    load, check = loader(way, path, sample(name)), equal_to(sample(name))
+    load, check = loader(way, path, dtypes_of(sample(name))), equal_to(sample(name))
     measure(f"cold load {name}", lane_name(*case[1:]), load, check, lambda: evict(path.parent), rounds=5)
 
 

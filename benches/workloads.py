@@ -4,10 +4,10 @@ import os
 import shutil
 import subprocess
 import sys
+import zlib
 
 import numpy as np
 import safetensors.numpy
-import tensorflow as tf
 
 import tensorpack_rs as tp
 
@@ -46,6 +46,8 @@ def saver(library, format, path, tensors, durable=False):
         return lambda: tp.save(path, tensors, format=FORMATS[format], durable=durable)
     if library == "safetensors":
         return lambda: safetensors.numpy.save_file(tensors, path)
+    import tensorflow as tf
+
     names, values = tf.constant(list(tensors)), [tf.constant(array) for array in tensors.values()]
     if format == "V1":
         return lambda: tf.raw_ops.Save(filename=str(path), tensor_names=names, data=values)
@@ -55,11 +57,18 @@ def saver(library, format, path, tensors, durable=False):
     )
 
 
+def dtypes_of(tensors):
+    return {name: array.dtype for name, array in tensors.items()}
+
+
 def loader(way, path, tensors):
+    """`tensors` gives each name's dtype."""
+    if way in ("RestoreV2", "get_tensor"):
+        import tensorflow as tf
     if way == "RestoreV2":
         # Its results stay tensors, which spares it the copy that `.numpy()` makes.
         names, specs = tf.constant(list(tensors)), tf.constant([""] * len(tensors))
-        dtypes = [tf.as_dtype(array.dtype) for array in tensors.values()]
+        dtypes = [tf.as_dtype(dtype) for dtype in tensors.values()]
         restore = {"prefix": str(path), "tensor_names": names, "shape_and_slices": specs, "dtypes": dtypes}
         return lambda: dict(zip(tensors, tf.raw_ops.RestoreV2(**restore), strict=True))
 
@@ -75,6 +84,26 @@ def loader(way, path, tensors):
         "views": lambda: dict(tp.open(path)),
         "views, verify=False": lambda: dict(tp.open(path, verify=False)),
     }[way]
+
+
+def digests(tensors):
+    return {name: (tuple(tensor.shape), zlib.crc32(np.asarray(tensor))) for name, tensor in tensors.items()}
+
+
+# What a process that serves one lane keeps between calls.
+_lane = {}
+
+
+def prepare_load(way, path, tensors):
+    _lane["load"] = loader(way, path, tensors)
+
+
+def load():
+    _lane["result"] = _lane["load"]()
+
+
+def take_digests():
+    return digests(_lane.pop("result"))
 
 
 def empty(folder):

@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import resource
 import struct
 
 import numpy as np
@@ -170,3 +171,21 @@ def test_graph_constants_repeat_their_last_value(path):
     path.write_bytes(b"".join(nodes))
     found = {name: array.tolist() for name, array in tp.load(path).items()}
     assert found == {"padded": [[1, -2], [-2, -2]], "zeros": [0, 0, 0], "text": [b"hi", b"hi"]}
+
+
+def test_large_results_are_each_their_own(path):
+    tp.save(path, {str(n): np.full(3_000_001 + n, n + 1, np.float32) for n in range(4)}, durable=False)
+    loaded = tp.load(path)
+
+    def resident_pages():
+        with open("/proc/self/statm") as sizes:
+            return int(sizes.read().split()[1])
+
+    before = resident_pages()
+    del loaded["0"], loaded["2"]
+    assert (before - resident_pages()) * resource.getpagesize() > 20e6
+    for name, array in loaded.items():
+        array.flags.writeable = False
+        array.flags.writeable = True
+        array -= int(name)
+        assert (array == 1).all()

@@ -98,7 +98,7 @@ class TensorFile(Mapping[str, Array]):
         if dtype == "string":
             out[...] = reader.read(name, axes, shape)
         else:
-            reader.read_into([(name, axes, out)])
+            reader.read_into([(name, axes, out)], one_pass=False)
         return out
 
     def check(self) -> list[Error]:

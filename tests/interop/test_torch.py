@@ -13,7 +13,7 @@ import torch.distributed.checkpoint as dcp
 import tensorpack_rs as tp
 import tensorpack_rs.torch as tpt
 from manual import run_page
-from support import COMMON, FLOAT8, GOLDEN, PEAK_MB, ROOT, python
+from support import COMMON, FLOAT8, GOLDEN, PEAK_MB, ROOT, flip, python
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
 DTYPES = COMMON | FLOAT8 | {"bfloat16"}
@@ -140,3 +140,12 @@ def test_a_gap_is_an_error(path):
 def test_the_manuals_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_page(ROOT / "docs/torch.md", tmp_path)
+
+
+def test_damaged_bytes_do_not_stay_in_a_tensor(path):
+    tpt.save(path, {"w": torch.ones(9)})
+    flip(path.with_suffix(".data-00000-of-00001"), 0)
+    state = {"w": torch.zeros(9)}
+    with pytest.raises(dcp.CheckpointException, match="checksum"):
+        dcp.load(state, storage_reader=tpt.StorageReader(path))
+    assert not state["w"].any()

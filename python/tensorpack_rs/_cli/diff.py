@@ -82,7 +82,7 @@ def _compare(
         found |= {"differing": 0, "elements": math.prod(shape), "max_difference": 0}
         for start, stop in runs(math.prod(shape)):
             left, right = a.read_flat(name, start, stop), b.read_flat(name, start, stop)
-            if left.dtype != right.dtype or left.tobytes() != right.tobytes():
+            if left.dtype != right.dtype or (_bits(left) != _bits(right)).any():
                 differing, largest = _compare_run(_dtypes.widened(left), _dtypes.widened(right), atol, rtol)
                 found["differing"] += differing
                 found["max_difference"] = max(found["max_difference"], largest)
@@ -93,6 +93,10 @@ def _compare(
         # Values that we cannot read, such as variants, count as equal only if their bytes are.
         found["bytes_differ"] = True
     return found
+
+
+def _bits(run: Array) -> Array:
+    return run.view(np.uint64 if run.nbytes % 8 == 0 else np.uint8)
 
 
 def _compare_run(a: Array, b: Array, atol: float, rtol: float) -> tuple[int, float]:

@@ -202,7 +202,7 @@ def _fill(reader: _native.Reader, items: list[ReadItem], planner: LoadPlanner) -
             direct.append((name, axes, _tensors.to_array(name, target)))
         else:
             target.copy_(_tensors.from_array(reader.read(name, axes, None)))
-    reader.read_into(direct)
+    reader.read_into(direct, one_pass=True)
     for item, target in zip(items, targets, strict=True):
         torch.autograd.graph.increment_version(target)
         planner.commit_tensor(item, target)

@@ -159,23 +159,32 @@ impl Reader {
         Ok(self.carry_out(py, vec![plan])?.pop().ok_or_else(|| err!(InvalidArgument, "nothing was read"))?)
     }
 
-    /// Fills arrays of numbers. Checksums are verified first, so damage leaves the arrays as they were.
-    fn read_into(&self, py: Python, requests: Vec<(String, Vec<AxisSpec>, Array)>) -> Result<()> {
+    /// Fills arrays of numbers. Damage leaves them as they were or, in the faster `one_pass`, zeroed.
+    fn read_into(
+        &self,
+        py: Python,
+        requests: Vec<(String, Vec<AxisSpec>, Array)>,
+        one_pass: bool,
+    ) -> Result<()> {
         let (mut wanted, mut targets) = (Vec::new(), Vec::new());
         for (name, axes, array) in requests {
             wanted.push((name, selection(axes)?));
             targets.push(Target::existing(&array)?);
         }
-        let verify = self.0.verify_mode(Verify::BeforeCopying);
+        let verify = self.0.verify_mode(if one_pass { Verify::WhileCopying } else { Verify::BeforeCopying });
         detached(py, || {
             let plan = |(name, selection): &(String, _)| self.0.plan(name, Some(selection));
             let plans = wanted.iter().map(plan).collect::<tensorpack_core::Result<Vec<_>>>()?;
-            if let Some(buffers) = Target::all_bytes(&mut targets) {
-                return catalog::fill(&plans, buffers, verify);
+            let filled = match Target::all_bytes(&mut targets) {
+                Some(buffers) => catalog::refill(&plans, buffers, verify),
+                // Tied weights share their memory, and so take turns.
+                None => (plans.into_iter().zip(&mut targets))
+                    .try_for_each(|(plan, target)| catalog::refill(&[plan], vec![target.bytes()], verify)),
+            };
+            if one_pass && filled.is_err() {
+                targets.iter_mut().for_each(|target| target.bytes().fill(0));
             }
-            // Tied weights share their memory, and so take turns.
-            let mut pairs = plans.into_iter().zip(&mut targets);
-            pairs.try_for_each(|(plan, target)| catalog::fill(&[plan], vec![target.bytes()], verify))
+            filled
         })
     }
 

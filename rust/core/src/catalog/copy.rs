@@ -12,6 +12,7 @@ use super::{Encoding, Entry, Plan, Stored};
 use crate::Result;
 use crate::encoding::crc;
 use crate::io::{CHUNK_BYTES, Checksum, Handle, TASK_BYTES, sys, verify_all};
+use crate::runtime::cpu;
 use crate::runtime::parallel::{self, chunks};
 use crate::tensor::{DType, Destination, Window, values};
 
@@ -30,10 +31,34 @@ struct Task<'a> {
     elements: Range<u64>,
     /// The checksum that this task and its neighbours compute as they copy.
     fused: Option<&'a Checksum>,
+    pages: Pages,
 }
 
-/// Fills each buffer, which has its plan's size.
-pub fn fill(plans: &[Plan], buffers: Vec<&mut [u8]>, verify: Verify) -> Result<()> {
+/// What the results' memory is like, which decides the fastest way to write it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pages {
+    /// Not yet touched. The system zeroes each page, which leaves it in the cache.
+    New,
+    Used,
+    /// In use, and too many for the cache to hold.
+    Cold,
+}
+
+const COLD_FROM_BYTES: usize = 64 << 20;
+
+/// Fills each newly allocated buffer, which has its plan's size.
+pub fn fill(plans: &[Plan], mut buffers: Vec<&mut [u8]>, verify: Verify) -> Result<()> {
+    buffers.iter_mut().for_each(|buffer| sys::advise_huge_pages(buffer));
+    carry_out(plans, buffers, verify, Pages::New)
+}
+
+/// Like `fill`, for buffers that have been in use.
+pub fn refill(plans: &[Plan], buffers: Vec<&mut [u8]>, verify: Verify) -> Result<()> {
+    let is_cold = buffers.iter().map(|buffer| buffer.len()).sum::<usize>() >= COLD_FROM_BYTES;
+    carry_out(plans, buffers, verify, if is_cold { Pages::Cold } else { Pages::Used })
+}
+
+fn carry_out(plans: &[Plan], buffers: Vec<&mut [u8]>, verify: Verify, pages: Pages) -> Result<()> {
     let mut destinations = Vec::with_capacity(buffers.len());
     for (plan, buffer) in plans.iter().zip(buffers) {
         let size = plan.entry.dtype.size();
@@ -42,7 +67,6 @@ pub fn fill(plans: &[Plan], buffers: Vec<&mut [u8]>, verify: Verify) -> Result<(
             InvalidArgument,
             "wrong size of result"
         );
-        sys::advise_huge_pages(buffer);
         destinations.push(Destination::new(buffer, size));
     }
 
@@ -61,7 +85,7 @@ pub fn fill(plans: &[Plan], buffers: Vec<&mut [u8]>, verify: Verify) -> Result<(
             let is_divisible = !matches!(part.stored.encoding, Encoding::Message { .. });
             let count = if is_divisible { touched.div_ceil(TASK_BYTES) } else { 1 };
             let ranges = chunks(span.clone(), (span.end - span.start).div_ceil(count.max(1)));
-            tasks.extend(ranges.map(|elements| Task { entry, part, destination, elements, fused }));
+            tasks.extend(ranges.map(|elements| Task { entry, part, destination, elements, fused, pages }));
             bytes = bytes.saturating_add(touched);
         }
     }
@@ -157,12 +181,18 @@ impl Task<'_> {
         for chunk in chunks(self.elements.clone(), CHUNK_BYTES / dtype.size()) {
             let mut window = self.window(chunk.clone());
             if let Some(out) = window.contiguous() {
-                sys::populate(out);
+                if self.pages == Pages::New {
+                    sys::populate(out);
+                }
                 if handle.as_slice().is_some() {
                     // The checksum reads several streams at once, and so fetches from memory faster.
                     let bytes = handle.read_with(self.byte_range(&chunk), scratch)?;
                     note(bytes);
-                    out.copy_from_slice(bytes);
+                    if self.pages == Pages::Cold {
+                        cpu::copy_past_cache(bytes, out)
+                    } else {
+                        out.copy_from_slice(bytes)
+                    }
                 } else {
                     handle.read_into(self.byte_range(&chunk).start, out)?;
                     note(out);

@@ -11,7 +11,7 @@ mod strings;
 use std::collections::BTreeMap;
 
 pub use check::{Problem, check};
-pub use copy::{Verify, fill};
+pub use copy::{Verify, fill, refill};
 pub use entry::{Entry, Locator, Piece, Place};
 pub use plan::Plan;
 pub use stored::{Encoding, Stored};

@@ -15,7 +15,7 @@ use crate::{Context, Result};
 /// Bytes of a large gather that one thread takes at a time.
 const TASK_BYTES: u64 = 2 << 20;
 /// A gather asks for a record this many turns before it copies it, so that cache misses overlap.
-const LOOK_AHEAD: usize = 2;
+const LOOK_AHEAD: usize = 4;
 const PREFETCHED_BYTES: usize = 4096;
 
 pub struct FixedLayout {
@@ -97,8 +97,7 @@ impl FixedRecords {
                 let lines = ahead.next().and_then(|start| {
                     mapped.get(start..start + (layout.record as usize).min(PREFETCHED_BYTES))
                 });
-                // Processors fetch lines of 64 bytes in pairs.
-                lines.unwrap_or_default().iter().step_by(128).for_each(cpu::prefetch);
+                lines.unwrap_or_default().iter().step_by(64).for_each(cpu::prefetch);
             };
             (0..LOOK_AHEAD).for_each(|_| prefetch());
             for &(_, record, row) in group {
