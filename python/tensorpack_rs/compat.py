@@ -74,7 +74,7 @@ class _CheckpointReader:
         return {name: _DType(self._file._reader.describe(name)[0]) for name in self._file}
 
     def debug_string(self) -> bytes:
-        """A line a tensor. TensorFlow also lists the binary keys of V2 slices."""
+        """A line a tensor. For a partitioned V2 tensor, TensorFlow lists its slices' binary keys instead."""
         lines = []
         for name in self._file:
             dtype, shape, _, slices, _ = self._file.info(name)

@@ -118,8 +118,10 @@ def test_compat_answers_as_tf_train_does(case):
     ours, theirs = compat.load_checkpoint(path), tf.train.load_checkpoint(path)
     assert compat.list_variables(path) == tf.train.list_variables(path)
     assert ours.get_variable_to_dtype_map() == theirs.get_variable_to_dtype_map()
-    lines = [line for line in theirs.debug_string().split(b"\n") if not line.startswith(b"\0")]
-    assert sorted(ours.debug_string().split(b"\n")) == sorted(lines)
+    # TensorFlow lists a partitioned V2 tensor as its slices, under binary keys that hold its name.
+    own_lines, their_lines = (set(reader.debug_string().split(b"\n")) for reader in (ours, theirs))
+    partitioned = {line.split(b"\0")[1] for line in their_lines - own_lines}
+    assert {line.split(b" (DT_")[0] for line in own_lines - their_lines} == partitioned
     folder = str((GOLDEN / case["path"]).parent / "v2-saver")
     assert compat.latest_checkpoint(folder) == tf.train.latest_checkpoint(folder)
     if case["format"] == V2:
