@@ -93,6 +93,7 @@ def test_bookkeeping_goes_only_when_it_must(tmp_path):
 def test_drop_optimizer_by_name(path, out):
     slots = ["w/Adam", "w/Adam_1", "w/adam_m", "w/Momentum", "w/RMSProp_1", f"w/.OPTIMIZER_SLOT/opt/m{VALUE}"]
     slots += ["train/w/Adam", "training/Ftrl/w/linear", "training/Ftrl/decay"]
+    slots += ["training/Adadelta/w/accum_grad", "training/Adadelta/w/accum_var"]
     kept = [
         "training/Ftrl/gone/linear",
         "w",

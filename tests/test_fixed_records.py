@@ -93,3 +93,13 @@ def test_streaming_gzip_takes_constant_memory(path):
         f"print(sum(1 for _ in tp.FixedLengthRecords(sys.argv[1], 100_000)), {PEAK_MB})", path
     ).split()
     assert int(count) == 6000 and int(peak) < 100
+
+
+def test_many_readers_keep_few_batches(path):
+    path.write_bytes(bytes(8_000_000))
+    code = f"""
+        readers = [tp.FixedLengthRecords(sys.argv[1], 1000, mmap=False) for _ in range(50)]
+        print(sum(len(reader[number:]) for number, reader in enumerate(readers)), {PEAK_MB})
+    """
+    count, peak = python(code, path).split()
+    assert int(count) == sum(range(7951, 8001)) and int(peak) < 200

@@ -177,13 +177,13 @@ def test_large_results_are_each_their_own(path):
     tp.save(path, {str(n): np.full(3_000_001 + n, n + 1, np.float32) for n in range(4)}, durable=False)
     loaded = tp.load(path)
 
-    def resident_pages():
+    def mapped_and_resident():
         with open("/proc/self/statm") as sizes:
-            return int(sizes.read().split()[1])
+            return np.array(sizes.read().split()[:2], int) * resource.getpagesize()
 
-    before = resident_pages()
+    before = mapped_and_resident()
     del loaded["0"], loaded["2"]
-    assert (before - resident_pages()) * resource.getpagesize() > 20e6
+    assert (before - mapped_and_resident() > 20e6).all()
     for name, array in loaded.items():
         array.flags.writeable = False
         array.flags.writeable = True

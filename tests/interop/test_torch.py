@@ -145,7 +145,10 @@ def test_the_manuals_examples(tmp_path, monkeypatch):
 def test_damaged_bytes_do_not_stay_in_a_tensor(path):
     tpt.save(path, {"w": torch.ones(9)})
     flip(path.with_suffix(".data-00000-of-00001"), 0)
-    state = {"w": torch.zeros(9)}
+    state = {"w": torch.full((9,), 2.0, requires_grad=True)}
+    loss = (state["w"] ** 2).sum()
     with pytest.raises(dcp.CheckpointException, match="checksum"):
         dcp.load(state, storage_reader=tpt.StorageReader(path))
     assert not state["w"].any()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()

@@ -116,7 +116,8 @@ class StorageReader(storage.StorageReader):
     """Makes `dcp.load` read any file that `tensorpack_rs.open` does, on any ranks and placement.
 
     Each rank touches only the stored slices that it needs. Pass `mmap=False` on a network file
-    system. Objects of classes that had to be pickled are refused unless `allow_pickle`.
+    system. Objects of classes that had to be pickled are refused unless `allow_pickle`. A load
+    that fails or is interrupted while it copies leaves the tensors zeroed.
     """
 
     def __init__(self, path: Paths, *, mmap: bool = True, allow_pickle: bool = False) -> None:
@@ -200,9 +201,10 @@ def _fill(reader: _native.Reader, items: list[ReadItem], planner: LoadPlanner) -
         is_plain = target.is_cpu and target.is_contiguous() and not target.is_conj() and not target.is_neg()
         if is_plain and target.dtype == _tensors.torch_dtype(reader.describe(name)[0]):
             direct.append((name, axes, _tensors.to_array(name, target)))
+            # Autograd cannot see our writes, which happen even if the read fails.
+            torch.autograd.graph.increment_version(target)
         else:
             target.copy_(_tensors.from_array(reader.read(name, axes, None)))
     reader.read_into(direct, one_pass=True)
     for item, target in zip(items, targets, strict=True):
-        torch.autograd.graph.increment_version(target)
         planner.commit_tensor(item, target)

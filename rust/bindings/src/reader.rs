@@ -159,7 +159,8 @@ impl Reader {
         Ok(self.carry_out(py, vec![plan])?.pop().ok_or_else(|| err!(InvalidArgument, "nothing was read"))?)
     }
 
-    /// Fills arrays of numbers. Damage leaves them as they were or, in the faster `one_pass`, zeroed.
+    /// Fills arrays of numbers. Damage leaves them as they were. The faster `one_pass` copies bytes
+    /// before their verdict, so it zeroes them all if it fails or is interrupted.
     fn read_into(
         &self,
         py: Python,

@@ -47,8 +47,7 @@ enum Pages {
 const COLD_FROM_BYTES: usize = 64 << 20;
 
 /// Fills each newly allocated buffer, which has its plan's size.
-pub fn fill(plans: &[Plan], mut buffers: Vec<&mut [u8]>, verify: Verify) -> Result<()> {
-    buffers.iter_mut().for_each(|buffer| sys::advise_huge_pages(buffer));
+pub fn fill(plans: &[Plan], buffers: Vec<&mut [u8]>, verify: Verify) -> Result<()> {
     carry_out(plans, buffers, verify, Pages::New)
 }
 
@@ -67,6 +66,8 @@ fn carry_out(plans: &[Plan], buffers: Vec<&mut [u8]>, verify: Verify, pages: Pag
             InvalidArgument,
             "wrong size of result"
         );
+        // Even a caller's buffer may be untouched, as after `torch.empty`.
+        sys::advise_huge_pages(buffer);
         destinations.push(Destination::new(buffer, size));
     }
 
@@ -154,7 +155,7 @@ impl Task<'_> {
     fn window(&self, elements: Range<u64>) -> Window<'_> {
         let elements = elements.start.max(self.elements.start)..elements.end.min(self.elements.end);
         // SAFETY: a plan's parts are of disjoint pieces under one selection (`pieces_meeting` refuses
-        // overlaps), `fill` cuts each part into tasks of disjoint ranges, the window is clipped to
+        // overlaps), `carry_out` cuts each part into tasks of disjoint ranges, the window is clipped to
         // this task's range just above, and a task drops each window before it makes the next.
         unsafe { self.destination.window(&self.part.overlap, elements) }
     }

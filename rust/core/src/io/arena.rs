@@ -4,25 +4,25 @@
 //! the copying. Laid end to end in one mapping, they are huge pages throughout.
 #![allow(unsafe_code)]
 
+use std::mem::ManuallyDrop;
 use std::ops::Range;
-use std::sync::Arc;
 
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::MmapMut;
 
 /// The largest base page of any supported system, so that no two plots share one.
 const PAGE: usize = 64 << 10;
 const HUGE_PAGE: usize = 2 << 20;
 
-pub struct Arena {
-    mapping: Arc<MmapRaw>,
-    used: usize,
+pub struct Arena(Pages);
+
+/// A part of an arena that nothing else refers to. Dropping it unmaps it, whatever becomes of the others.
+pub struct Plot {
+    pages: Pages,
+    len: usize,
 }
 
-/// A part of an arena that nothing else refers to. Dropping it gives its pages back at once.
-pub struct Plot {
-    mapping: Arc<MmapRaw>,
-    range: Range<usize>,
-}
+/// The sole owner of the mapped pages at these addresses.
+struct Pages(Range<usize>);
 
 impl Arena {
     /// Smaller results are left to the allocator.
@@ -39,34 +39,45 @@ impl Arena {
         if count < 2 || bytes < Self::MIN_BYTES || !cfg!(target_os = "linux") {
             return None;
         }
-        let mut mapping = MmapOptions::new().len(bytes.checked_add(HUGE_PAGE)?).map_anon().ok()?;
+        let mut mapping = ManuallyDrop::new(MmapMut::map_anon(bytes.checked_add(HUGE_PAGE)?).ok()?);
         super::sys::advise_huge_pages(&mut mapping);
-        let used = mapping.as_ptr().align_offset(HUGE_PAGE);
-        Some(Self { mapping: Arc::new(mapping.into()), used })
+        let start = mapping.as_mut_ptr().expose_provenance();
+        let mut pages = Pages(start..start + mapping.len());
+        drop(pages.take_front(start.next_multiple_of(HUGE_PAGE) - start));
+        Some(Self(pages))
     }
 
-    /// The next `size` bytes, if that is large and they are left.
-    pub fn take(&mut self, size: usize) -> Option<Plot> {
-        let (start, end) = (self.used, self.used.checked_add(size.checked_next_multiple_of(PAGE)?)?);
-        (size >= Self::MIN_PLOT_BYTES && end <= self.mapping.len()).then(|| {
-            self.used = end;
-            Plot { mapping: self.mapping.clone(), range: start..start + size }
-        })
+    /// The next `len` bytes, if that is large and they are left.
+    pub fn take(&mut self, len: usize) -> Option<Plot> {
+        let rounded = len.checked_next_multiple_of(PAGE).filter(|_| len >= Self::MIN_PLOT_BYTES)?;
+        Some(Plot { pages: self.0.take_front(rounded)?, len })
     }
 }
 
 impl Plot {
     /// Its start and length. It is writable for as long as the plot lives.
     pub fn span(&self) -> (*mut u8, usize) {
-        (self.mapping.as_mut_ptr().wrapping_add(self.range.start), self.range.len())
+        (std::ptr::with_exposed_provenance_mut(self.pages.0.start), self.len)
     }
 }
 
-#[cfg(unix)]
-impl Drop for Plot {
+impl Pages {
+    /// `len` must be whole pages.
+    fn take_front(&mut self, len: usize) -> Option<Self> {
+        (len <= self.0.len()).then(|| {
+            self.0.start += len;
+            Self(self.0.start - len..self.0.start)
+        })
+    }
+}
+
+impl Drop for Pages {
     fn drop(&mut self) {
-        let (advice, len) = (memmap2::UncheckedAdvice::DontNeed, self.range.len().next_multiple_of(PAGE));
-        // SAFETY: this zeroes whole pages that belong to this plot alone, whose life ends here.
-        let _ = unsafe { self.mapping.unchecked_advise_range(advice, self.range.start, len) };
+        #[cfg(target_os = "linux")]
+        if !self.0.is_empty() {
+            // SAFETY: these are whole pages of a mapping that memmap2 never unmaps. `take_front` gives
+            // each page one owner, and whoever has a plot's pointer keeps the plot.
+            unsafe { libc::munmap(std::ptr::with_exposed_provenance_mut(self.0.start), self.0.len()) };
+        }
     }
 }

@@ -52,7 +52,6 @@ mod hints {
     use std::ops::Range;
     use std::os::fd::AsRawFd;
 
-    const PAGE: usize = 4 << 10;
     const HUGE_PAGE: usize = 2 << 20;
 
     /// Asks for huge pages behind a buffer that is about to be filled: a 512th of the page faults.
@@ -66,11 +65,13 @@ mod hints {
 
     /// Has all the pages behind a buffer made in one call, where writing would fault on each.
     pub fn populate(buffer: &mut [u8]) {
-        let skipped = buffer.as_ptr().align_offset(PAGE);
-        let Some(aligned) = buffer.get_mut(skipped..).filter(|rest| rest.len() >= 8 * PAGE) else { return };
+        // SAFETY: the call takes no memory, and Linux always knows this value, a power of two.
+        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let skipped = buffer.as_ptr().align_offset(page);
+        let Some(aligned) = buffer.get_mut(skipped..).filter(|rest| rest.len() >= 8 * page) else { return };
         // SAFETY: the range lies inside `buffer`, and this advice leaves its content as it is.
         unsafe {
-            libc::madvise(aligned.as_mut_ptr().cast(), aligned.len() / PAGE * PAGE, libc::MADV_POPULATE_WRITE)
+            libc::madvise(aligned.as_mut_ptr().cast(), aligned.len() / page * page, libc::MADV_POPULATE_WRITE)
         };
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use once_cell::race::OnceBox;
 
 use super::files::scan_all;
-use super::recycle::Recycler;
+use super::recycle::Buffer;
 use super::{Batch, Counts, Place, RecordFile, Records, STREAM_BYTES, STREAM_RECORDS, Step, Values};
 use crate::io::{Compression, GZIP_MAGIC, Source};
 use crate::runtime::{cpu, parallel};
@@ -57,7 +57,6 @@ pub struct FixedRecords {
     files: Vec<RecordFile>,
     layout: FixedLayout,
     counts: OnceBox<Counts>,
-    recycler: Recycler,
 }
 
 impl FixedRecords {
@@ -81,7 +80,7 @@ impl FixedRecords {
                 layout.count(file.source.size()?).map_err(explain).in_file(file.path())?;
             }
         }
-        Ok(Self { files, layout, counts: OnceBox::new(), recycler: Recycler::default() })
+        Ok(Self { files, layout, counts: OnceBox::new() })
     }
 
     /// Copies records into rows of `columns`.
@@ -159,7 +158,7 @@ impl Records for FixedRecords {
         // This also makes sure that the file, and not just the caller, vouches for the record's size.
         indices.iter().max().map(|&last| self.counts()?.locate(last)).transpose()?;
         let (fields, bytes) = (&self.layout.fields, self.layout.record.saturating_mul(indices.len() as u64));
-        let allocate = |field: &Range<usize>| self.recycler.take(field.len().saturating_mul(indices.len()));
+        let allocate = |field: &Range<usize>| Buffer::recycled(field.len().saturating_mul(indices.len()));
         let mut columns = fields.iter().map(allocate).collect::<Result<Vec<_>>>()?;
 
         let mut unfilled: Vec<_> = columns.iter_mut().map(AsMut::as_mut).collect();

@@ -3,44 +3,41 @@
 //! The allocator hands buffers of a batch's size back to the system, and faulting them in anew takes
 //! as long as filling them.
 
-use std::sync::{Arc, Weak};
-
 use crate::Result;
 use crate::io::{sys, zeroed};
 use crate::runtime::fork::ForkSafe;
 
-const KEPT_BUFFERS: usize = 8;
+const KEPT_BUFFERS: usize = 16;
+const KEPT_BYTES: usize = 64 << 20;
 const KEPT_SIZES: std::ops::Range<usize> = 16 << 10..16 << 20;
 
-#[derive(Default)]
-pub struct Recycler(Arc<Spares>);
-
-type Spares = ForkSafe<Vec<Vec<u8>>>;
+/// Oldest first. All readers share them, so that the bounds hold however many readers there are.
+static SPARES: ForkSafe<Vec<Vec<u8>>> = ForkSafe::new(Vec::new());
 
 pub struct Buffer {
     pub bytes: Vec<u8>,
-    home: Weak<Spares>,
+    is_kept: bool,
 }
 
-impl Recycler {
+impl Buffer {
     /// `len` bytes that may hold an earlier batch.
-    pub fn take(&self, len: usize) -> Result<Buffer> {
-        if !KEPT_SIZES.contains(&len) {
-            return zeroed(len).map(Buffer::from).map(|mut buffer| {
-                sys::advise_huge_pages(&mut buffer.bytes);
-                buffer
-            });
+    pub fn recycled(len: usize) -> Result<Self> {
+        let take = |spares: &mut Vec<Vec<u8>>| {
+            spares.iter().rposition(|spare| spare.len() == len).map(|at| spares.remove(at))
+        };
+        let is_kept = KEPT_SIZES.contains(&len);
+        if is_kept && let Some(bytes) = SPARES.with(take) {
+            return Ok(Self { bytes, is_kept });
         }
-        let spare = self
-            .0
-            .with(|spares| spares.iter().rposition(|spare| spare.len() == len).map(|at| spares.remove(at)));
-        Ok(Buffer { bytes: spare.map_or_else(|| zeroed(len), Ok)?, home: Arc::downgrade(&self.0) })
+        let mut bytes = zeroed(len)?;
+        sys::advise_huge_pages(&mut bytes);
+        Ok(Self { bytes, is_kept })
     }
 }
 
 impl From<Vec<u8>> for Buffer {
     fn from(bytes: Vec<u8>) -> Self {
-        Self { bytes, home: Weak::new() }
+        Self { bytes, is_kept: false }
     }
 }
 
@@ -52,10 +49,17 @@ impl AsMut<[u8]> for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        let Some(home) = self.home.upgrade() else { return };
-        let _oldest = home.with(|spares| {
+        if !self.is_kept {
+            return;
+        }
+        // Freed after the lock is let go.
+        let _oldest = SPARES.with(|spares| {
             spares.push(std::mem::take(&mut self.bytes));
-            (spares.len() > KEPT_BUFFERS).then(|| spares.remove(0))
+            let mut oldest = Vec::new();
+            while spares.len() > KEPT_BUFFERS || spares.iter().map(Vec::len).sum::<usize>() > KEPT_BYTES {
+                oldest.push(spares.remove(0));
+            }
+            oldest
         });
     }
 }
