@@ -22,9 +22,8 @@ def tensors():
 
 
 def spread(tensor, placement):
-    return distribute_tensor(
-        tensor, init_device_mesh("cpu", (dist.get_world_size(),)), [placement], src_data_rank=None
-    )
+    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+    return distribute_tensor(tensor, mesh, [placement])
 
 
 def trained(placement, steps):
