@@ -36,7 +36,7 @@ packaging: build
 	tests/packaging.sh
 
 fuzz: build
-	command -v cargo-fuzz || cargo install cargo-fuzz
+	command -v cargo-fuzz || cargo install --locked cargo-fuzz
 	.venv/bin/python fuzz/seed.py
 	set -e; for target in $(FUZZ_TARGETS); do \
 	    cargo fuzz run --sanitizer none --debug-assertions $$target -- \
