@@ -85,5 +85,7 @@ def die_in_mid_save(path):
 if __name__ == "__main__":
     dist.init_process_group("gloo")
     globals()[sys.argv[1]](sys.argv[2])
-    dist.barrier()
+    # The handle is kept: if a gloo thread frees it while the group is destroyed, torch 2.6 deadlocks.
+    barrier = dist.barrier(async_op=True)
+    barrier.wait()
     dist.destroy_process_group()
