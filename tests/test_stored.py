@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import shutil
 
 import ml_dtypes
@@ -80,3 +81,36 @@ def test_a_loader_state(window):
 def test_a_distributed_checkpoint():
     """`tests/interop` also loads its values that are no tensors."""
     assert tp.load(STORED / "dcp")["model.w"].tolist() == [1, 2]
+
+
+@pytest.fixture
+def unpickled(tmp_path):
+    """The pickle is text, and has `<folder>` where the files were."""
+    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "numbers").write_bytes(bytes(range(40)))
+    for file in tmp_path.iterdir():
+        os.utime(file, ns=(0, MODIFIED_NANOS))
+    return pickle.loads((STORED / "objects.pickle").read_bytes().replace(b"<folder>", bytes(tmp_path)))
+
+
+def test_pickled_tensor_files(unpickled):
+    assert_same(unpickled["file"], NUMBERS | TEXT | HALF)
+    assert_same(unpickled["shards"], NUMBERS)
+    assert (unpickled["info"].dtype, unpickled["info"].shape) == ("float32", (2, 3))
+    assert unpickled["elements"]["config"] == b"{}"
+    assert unpickled["literal"].read((2,), "uint8").tolist() == [3, 4]
+    assert unpickled["compat"].get_tensor("naïve step") == -(2**40)
+    assert unpickled["dtype"] == np.float32
+    assert list(unpickled["report"].written) == list(NUMBERS)
+    assert isinstance(unpickled["error"], tp.NotFoundError) and "absent" in str(unpickled["error"])
+
+
+def test_pickled_records_and_loaders(unpickled):
+    assert unpickled["raw"][:] == list(tp.TFRecords(STORED / "plain.tfrecord"))
+    assert unpickled["indexed"][:]["n"].tolist() == [*range(20)] * 2
+    assert unpickled["fixed"][9]["b"].tolist() == [37, 38, 39]
+    assert unpickled["ragged"].padded().tolist() == [[0, 0], [1, 2]]
+    assert unpickled["feature"] == tp.Feature("float32", (2,), default=1.5)
+    rest = [batch["n"].tolist() for batch in unpickled["loader"]]
+    assert (len(rest), rest[0]) == (4, [12, 11, 14, 4, 2, 7, 15, 14])
+    assert len(list(unpickled["sampler"])) == 5
