@@ -5,7 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tensorpack_core::Result;
-use tensorpack_core::catalog::{self, Catalog, Entry, Plan, Verify};
+use tensorpack_core::catalog::{Catalog, Entry};
+use tensorpack_core::engine::{self, Plan, Verify};
 use tensorpack_core::formats;
 use tensorpack_core::io::{Bytes, Source};
 use tensorpack_core::records::example::{Feature, Kind, Schema, Survey};
@@ -101,7 +102,7 @@ fn read_all(catalog: &Catalog) -> Result<()> {
             |&dim: &u64| Axis::Steps { first: dim / 3, step: 2, count: (dim / 3).min(5), reversed: true };
         let _ = read(entry, Some(&Selection(entry.shape.iter().map(strided).collect())));
     }
-    catalog::check(catalog, Path::new("")).map(drop)
+    engine::check(catalog, Path::new("")).map(drop)
 }
 
 fn read(entry: &Entry, selection: Option<&Selection>) -> Result<()> {
@@ -116,8 +117,8 @@ fn read(entry: &Entry, selection: Option<&Selection>) -> Result<()> {
     let [mut first, mut second] =
         [0x55, 0xaa].map(|junk| vec![junk; (plan.elements() * entry.dtype.size()) as usize]);
     let plans = [plan];
-    catalog::fill(&plans, vec![&mut first], Verify::WhileCopying)?;
-    catalog::fill(&plans, vec![&mut second], Verify::BeforeCopying)?;
+    engine::fill(&plans, vec![&mut first], Verify::WhileCopying)?;
+    engine::fill(&plans, vec![&mut second], Verify::BeforeCopying)?;
     assert!(first == second);
     Ok(())
 }

@@ -1,8 +1,7 @@
 """Read and write TensorFlow's checkpoints and record files, without TensorFlow."""
 
 from . import _native
-from ._convert import convert
-from ._errors import (
+from ._common.errors import (
     DataLossError,
     Error,
     FormatError,
@@ -11,14 +10,15 @@ from ._errors import (
     OutOfRangeError,
     UnimplementedError,
 )
-from ._features import Feature, Ragged
-from ._literal import PackedLiteralReader
-from ._loader import Loader
-from ._reader import load, open
-from ._record_writer import TFRecordWriter
-from ._records import FixedLengthRecords, TFRecords
-from ._threads import set_threads
-from ._writer import Writer, merge_shards, pack_graph, save
+from ._common.threads import set_threads
+from ._convert.api import convert
+from ._records.features import Feature, Ragged
+from ._records.loader import Loader
+from ._records.readers import FixedLengthRecords, TFRecords
+from ._records.writer import TFRecordWriter
+from ._tensors.literal import PackedLiteralReader
+from ._tensors.reader import load, open
+from ._tensors.writer import Writer, merge_shards, pack_graph, save
 
 __version__ = _native.VERSION
 

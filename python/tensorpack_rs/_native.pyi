@@ -1,11 +1,11 @@
 from collections.abc import Sequence
 from typing import Any, Self, TypeAlias, final
 
-from ._dtypes import Array, DType
-from ._errors import Error
-from ._features import FeatureValues
-from ._indexing import Axis
-from ._items import Item
+from ._common.dtypes import Array, DType
+from ._common.errors import Error
+from ._common.indexing import Axis
+from ._records.features import FeatureValues
+from ._tensors.items import Item
 
 __all__ = [
     "IS_OPTIMIZED",

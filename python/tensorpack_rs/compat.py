@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from . import _arguments, _dtypes, _native, _reader
-from ._arguments import Path
-from ._errors import FormatError
+from . import _native
+from ._common import arguments, dtypes
+from ._common.arguments import Path
+from ._common.errors import FormatError
+from ._tensors import reader
 
 __all__ = ["latest_checkpoint", "list_variables", "load_checkpoint", "load_variable"]
 
@@ -23,25 +25,25 @@ class _DType:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.is_floating = name in _dtypes.FLOATS
-        self.is_integer = name in _dtypes.INTEGERS
+        self.is_floating = name in dtypes.FLOATS
+        self.is_integer = name in dtypes.INTEGERS
         self.is_complex = name.startswith("complex")
         self.is_bool = name == "bool"
-        self.is_quantized = name in _dtypes.QUANTIZED
+        self.is_quantized = name in dtypes.QUANTIZED
         self.base_dtype = self
 
     @property
     def size(self) -> int:
-        return _dtypes.parse(self.name).itemsize
+        return dtypes.parse(self.name).itemsize
 
     @property
     def as_numpy_dtype(self) -> Any:
-        dtype = _dtypes.parse(self.name)
-        return np.dtype([(self.name, dtype)]) if self.name in _dtypes.QUANTIZED else dtype.type
+        dtype = dtypes.parse(self.name)
+        return np.dtype([(self.name, dtype)]) if self.name in dtypes.QUANTIZED else dtype.type
 
     def __eq__(self, other: object) -> bool:
         try:
-            return other is not None and self.name == (getattr(other, "name", None) or _dtypes.resolve(other))
+            return other is not None and self.name == (getattr(other, "name", None) or dtypes.resolve(other))
         except ValueError:
             return self.name == other
 
@@ -56,7 +58,7 @@ class _DType:
 
 
 class _CheckpointReader:
-    def __init__(self, file: _reader.TensorFile) -> None:
+    def __init__(self, file: reader.TensorFile) -> None:
         self._file = file
 
     def has_tensor(self, name: str | bytes) -> bool:
@@ -90,7 +92,7 @@ def _text(name: str | bytes) -> str:
 
 def load_checkpoint(ckpt_dir_or_file: Path) -> _CheckpointReader:
     """A reader with `get_tensor`, `has_tensor`, `debug_string` and the `get_variable_to_*_map` methods."""
-    return _CheckpointReader(_reader.open(ckpt_dir_or_file))
+    return _CheckpointReader(reader.open(ckpt_dir_or_file))
 
 
 def list_variables(ckpt_dir_or_file: Path) -> list[tuple[str, list[int]]]:
@@ -105,7 +107,7 @@ def load_variable(ckpt_dir_or_file: Path, name: str) -> Any:
 
 def latest_checkpoint(checkpoint_dir: Path, latest_filename: str | None = None) -> str | None:
     """The prefix that the folder's state file names, or None if either is not there."""
-    state = os.path.join(_arguments.path(checkpoint_dir), latest_filename or "checkpoint")
+    state = os.path.join(arguments.path(checkpoint_dir), latest_filename or "checkpoint")
     try:
         return _native.latest_checkpoint(state) if os.path.isfile(state) else None
     except FormatError as error:

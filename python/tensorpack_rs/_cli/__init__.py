@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import __version__
-from .._errors import DataLossError, Error
+from .._common.errors import DataLossError, Error
 from . import convert, diff, inspect, records, verify
 from .output import DAMAGED, WRONG_CALL, complain
 

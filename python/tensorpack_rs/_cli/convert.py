@@ -2,7 +2,7 @@
 
 import argparse
 
-from .._conversion import FORMATS, Conversion
+from .._convert.conversion import FORMATS, Conversion
 from . import output
 from .output import counted, say
 

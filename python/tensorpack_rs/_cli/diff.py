@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import _dtypes
-from .._dtypes import Array
-from .._errors import InvalidArgumentError
-from .._items import runs
-from .._source import Source, open_source
-from .._training import VALUE_SUFFIX
+from .._common import dtypes
+from .._common.dtypes import Array
+from .._common.errors import InvalidArgumentError
+from .._convert.source import Source, open_source
+from .._convert.training import VALUE_SUFFIX
+from .._tensors.items import runs
 from . import output
 from .output import counted, say
 
@@ -62,7 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _differs(found: dict[str, Any], may_round: bool) -> bool:
-    is_cast = may_round and set(found.get("dtypes", ())) <= _dtypes.FLOATS
+    is_cast = may_round and set(found.get("dtypes", ())) <= dtypes.FLOATS
     return any(map(found.get, ("shapes", "differing", "bytes_differ"))) or ("dtypes" in found and not is_cast)
 
 
@@ -78,12 +78,12 @@ def _compare(
     elif dtype == other_dtype == "string":
         is_different = a.read(name, None, None) != b.read(name, None, None)
         found |= {"differing": int(np.sum(is_different)), "elements": math.prod(shape)}
-    elif dtype in _dtypes.NUMBERS and other_dtype in _dtypes.NUMBERS:
+    elif dtype in dtypes.NUMBERS and other_dtype in dtypes.NUMBERS:
         found |= {"differing": 0, "elements": math.prod(shape), "max_difference": 0}
         for start, stop in runs(math.prod(shape)):
             left, right = a.read_flat(name, start, stop), b.read_flat(name, start, stop)
             if left.dtype != right.dtype or (_bits(left) != _bits(right)).any():
-                differing, largest = _compare_run(_dtypes.widened(left), _dtypes.widened(right), atol, rtol)
+                differing, largest = _compare_run(dtypes.widened(left), dtypes.widened(right), atol, rtol)
                 found["differing"] += differing
                 found["max_difference"] = max(found["max_difference"], largest)
             advance(stop - start)

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _dtypes, _training
-from .._errors import DataLossError, InvalidArgumentError, UnimplementedError
-from .._source import Source, open_source
+from .._common import dtypes
+from .._common.errors import DataLossError, InvalidArgumentError, UnimplementedError
+from .._convert import training
+from .._convert.source import Source, open_source
 from . import output, statistics
 from .output import counted, say
 
@@ -45,12 +46,12 @@ def run(arguments: argparse.Namespace) -> int:
     known, variables = source.names(False), {}
     try:
         source.names(True)
-        variables = {key: name for key, name, _ in _training.variables(source, known)}
+        variables = {key: name for key, name, _ in training.variables(source, known)}
     except DataLossError as error:
         damage.append(error)
 
     def is_wanted(name: str) -> bool:
-        return any(_training.matches(glob, name, variables.get(name)) for glob in arguments.globs or ["*"])
+        return any(training.matches(glob, name, variables.get(name)) for glob in arguments.globs or ["*"])
 
     tensors = [_describe(source, name, variables.get(name)) for name in known if is_wanted(name)]
     if arguments.globs and not tensors and not damage:
@@ -65,7 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
             name, count = tensor["name"], math.prod(tensor["shape"])
             try:
                 source.locate(name)
-                if arguments.stats and tensor["dtype"] in _dtypes.NUMBERS:
+                if arguments.stats and tensor["dtype"] in dtypes.NUMBERS:
                     tensor["stats"] = statistics.summarize(source, name, count, advance)
                 if arguments.values:
                     tensor["values"] = _values(source, name, arguments.json)
@@ -96,7 +97,7 @@ def _describe(source: Source, name: str, variable: str | None) -> dict[str, Any]
 def _values(source: Source, name: str, is_json: bool) -> Any:
     array = source.read(name, None, None)
     if is_json:
-        return (array if array.dtype.kind in "Ob" else _dtypes.widened(array)).tolist()
+        return (array if array.dtype.kind in "Ob" else dtypes.widened(array)).tolist()
     formatter: Any = {"object": lambda text: f"{text[:200]!r}{'...' * (len(text) > 200)}"}
     return np.array2string(array, formatter=formatter)
 

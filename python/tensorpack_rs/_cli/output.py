@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from .._errors import printable
+from .._common.errors import printable
 
 SUCCESS, DAMAGED, WRONG_CALL = 0, 1, 2
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _arguments
-from .._errors import FormatError
-from .._features import Feature, Ragged
-from .._records import TFRecords
+from .._common import arguments as _arguments
+from .._common.errors import FormatError
+from .._records.features import Feature, Ragged
+from .._records.readers import TFRecords
 from . import output
 from .output import counted, say
 

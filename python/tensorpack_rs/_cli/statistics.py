@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _dtypes
-from .._dtypes import Array
-from .._items import runs
-from .._source import Source
+from .._common import dtypes
+from .._common.dtypes import Array
+from .._convert.source import Source
+from .._tensors.items import runs
 
 _BINS = 8
 
@@ -19,7 +19,7 @@ def summarize(source: Source, name: str, elements: int, advance: Callable[[int],
 
     def values() -> Iterator[Array]:
         for start, stop in runs(elements):
-            run = _dtypes.widened(source.read_flat(name, start, stop))
+            run = dtypes.widened(source.read_flat(name, start, stop))
             yield abs(run.astype(np.complex128)) if run.dtype.kind == "c" else run
 
     low = high = None

@@ -7,9 +7,9 @@ import os
 import re
 from typing import Any
 
-from .._errors import DataLossError, Error, FormatError
-from .._records import TFRecords
-from .._source import Source, open_source
+from .._common.errors import DataLossError, Error, FormatError
+from .._convert.source import Source, open_source
+from .._records.readers import TFRecords
 from . import output
 from .output import counted, say
 

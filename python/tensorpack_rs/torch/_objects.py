@@ -17,8 +17,8 @@ import numpy as np
 import torch
 from torch.torch_version import TorchVersion
 
-from .. import _dtypes
-from .._errors import DataLossError, InvalidArgumentError, UnimplementedError
+from .._common import dtypes
+from .._common.errors import DataLossError, InvalidArgumentError, UnimplementedError
 from . import _tensors
 
 MARK = b"tensorpack value 1\n"
@@ -104,9 +104,9 @@ def _tree(value: Any) -> Any:
     raise _UntaggedError
 
 
-def _array_tree(array: _dtypes.Array) -> list[Any]:
-    name = _dtypes.name_of(array.dtype)
-    if name == "string" or array.dtype != _dtypes.numpy_dtype(name):
+def _array_tree(array: dtypes.Array) -> list[Any]:
+    name = dtypes.name_of(array.dtype)
+    if name == "string" or array.dtype != dtypes.numpy_dtype(name):
         raise _UntaggedError
     return [name, array.shape, _text(array.tobytes())]
 
@@ -125,7 +125,7 @@ def _value(tree: Any) -> Any:
         return _BINARY[tag](base64.b64decode(content))
     if tag in ("array", "scalar", "tensor"):
         name, shape, text = content
-        array = np.frombuffer(bytearray(base64.b64decode(text)), _dtypes.parse(name)).reshape(shape)
+        array = np.frombuffer(bytearray(base64.b64decode(text)), dtypes.parse(name)).reshape(shape)
         return _tensors.from_array(array) if tag == "tensor" else array[()] if tag == "scalar" else array
     if tag == "dtype":
         return {str(dtype): dtype for dtype in vars(torch).values() if type(dtype) is torch.dtype}[

@@ -20,10 +20,13 @@ from torch.distributed.checkpoint.planner import (
 )
 from torch.futures import Future
 
-from .. import _arguments, _native, _reader, _writer
-from .._arguments import Path, Paths
-from .._errors import DataLossError, InvalidArgumentError, UnimplementedError
-from .._indexing import Axis
+from .. import _native
+from .._common import arguments
+from .._common.arguments import Path, Paths
+from .._common.errors import DataLossError, InvalidArgumentError, UnimplementedError
+from .._common.indexing import Axis
+from .._tensors import reader as _reader
+from .._tensors import writer as _writer
 from . import _objects, _tensors
 
 
@@ -38,9 +41,9 @@ def _is_local(checkpoint_id: Path) -> bool:
 
 
 def _local(path: Path) -> str:
-    if not _is_local(_arguments.path(path)):
+    if not _is_local(arguments.path(path)):
         raise InvalidArgumentError(f"{path}: only file systems are supported")
-    return _arguments.path(path)
+    return arguments.path(path)
 
 
 class StorageWriter(storage.StorageWriter):

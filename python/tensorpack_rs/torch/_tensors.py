@@ -6,13 +6,15 @@ from typing import Any
 
 import torch
 
-from .. import _arguments, _dtypes, _reader, _writer
-from .._arguments import Path, Paths
-from .._dtypes import Array
-from .._errors import InvalidArgumentError, UnimplementedError
+from .._common import arguments, dtypes
+from .._common.arguments import Path, Paths
+from .._common.dtypes import Array
+from .._common.errors import InvalidArgumentError, UnimplementedError
+from .._tensors import reader as _reader
+from .._tensors import writer as _writer
 
 # torch's sub-byte types hold no values yet, and its quantized ones need a scale.
-_SHARED = _dtypes.NUMBERS - _dtypes.SMALL_INTEGERS - _dtypes.QUANTIZED.keys()
+_SHARED = dtypes.NUMBERS - dtypes.SMALL_INTEGERS - dtypes.QUANTIZED.keys()
 _NAMES: dict[torch.dtype, str] = {getattr(torch, name): name for name in _SHARED if hasattr(torch, name)}
 _DTYPES = {name: dtype for dtype, name in _NAMES.items()}
 # bfloat16 and float8 cross over as integers of their size.
@@ -20,7 +22,7 @@ _CARRIERS = {1: torch.uint8, 2: torch.int16}
 
 
 def torch_dtype(name: str) -> torch.dtype | None:
-    return _DTYPES.get(_dtypes.QUANTIZED.get(name, name))
+    return _DTYPES.get(dtypes.QUANTIZED.get(name, name))
 
 
 def to_array(name: str, tensor: torch.Tensor) -> Array:
@@ -30,8 +32,8 @@ def to_array(name: str, tensor: torch.Tensor) -> Array:
         raise InvalidArgumentError(f"tensor {name!r}: no file holds dtype {tensor.dtype}")
     try:
         plain = tensor.detach().resolve_conj().resolve_neg().cpu()
-        if dtype in _dtypes.SMALL_FLOATS:
-            return plain.view(_CARRIERS[tensor.dtype.itemsize]).numpy().view(_dtypes.numpy_dtype(dtype))
+        if dtype in dtypes.SMALL_FLOATS:
+            return plain.view(_CARRIERS[tensor.dtype.itemsize]).numpy().view(dtypes.numpy_dtype(dtype))
         return plain.numpy()
     except (TypeError, RuntimeError) as error:
         hint = "; save a DTensor with StorageWriter" * hasattr(tensor, "device_mesh")
@@ -40,8 +42,8 @@ def to_array(name: str, tensor: torch.Tensor) -> Array:
 
 def from_array(array: Array) -> torch.Tensor:
     """Takes over a writable array."""
-    name = _dtypes.name_of(array.dtype)
-    if name in _dtypes.SMALL_FLOATS:
+    name = dtypes.name_of(array.dtype)
+    if name in dtypes.SMALL_FLOATS:
         return torch.from_numpy(array.view(f"i{array.itemsize}")).view(_DTYPES[name])
     return torch.from_numpy(array)
 
@@ -55,7 +57,7 @@ def load(
     """
     with _reader.open(path) as file:
         reader = file._reader
-        listed = [*map(file._key, _arguments.names(file if names is None else names))]
+        listed = [*map(file._key, arguments.names(file if names is None else names))]
         foreign = {name: dtype for name in listed if torch_dtype(dtype := reader.describe(name)[0]) is None}
         if foreign:
             shown = ", ".join(f"{name!r} ({dtype})" for name, dtype in list(foreign.items())[:5])
@@ -84,7 +86,7 @@ def save(
             raise InvalidArgumentError(f"{name!r} is a nested dict: save nested state with StorageWriter")
         return to_array(name, value) if isinstance(value, torch.Tensor) else value
 
-    if all(getattr(value, "is_cpu", True) for value in _arguments.mapping("state_dict", state_dict).values()):
+    if all(getattr(value, "is_cpu", True) for value in arguments.mapping("state_dict", state_dict).values()):
         arrays = {name: plain(name, value) for name, value in state_dict.items()}
         _writer.save(path, arrays, format=format, durable=durable, tf_exact=tf_exact)
         return

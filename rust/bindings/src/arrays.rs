@@ -16,7 +16,8 @@ use once_cell::race::OnceBox;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use tensorpack_core::io::{Bytes, Plot};
+use tensorpack_core::io::Bytes;
+use tensorpack_core::memory::Plot;
 use tensorpack_core::tensor::DType;
 use tensorpack_core::{ensure, err};
 
@@ -60,7 +61,8 @@ pub fn initialize(py: Python) -> PyResult<()> {
 pub fn descr(py: Python<'_>, dtype: DType) -> Result<Descr<'_>> {
     static KNOWN: [OnceBox<Py<PyArrayDescr>>; DType::COUNT] = [const { OnceBox::new() }; DType::COUNT];
     let look_up = || -> PyResult<_> {
-        let found = py.import("tensorpack_rs._dtypes")?.call_method1("numpy_dtype", (dtype.name(),))?;
+        let found =
+            py.import("tensorpack_rs._common.dtypes")?.call_method1("numpy_dtype", (dtype.name(),))?;
         Ok(Box::new(found.cast_into::<PyArrayDescr>()?.unbind()))
     };
     let slot = KNOWN.get(dtype.number() as usize).ok_or_else(|| err!(Unimplemented, "unknown dtype"))?;

@@ -64,7 +64,7 @@ fn exception(py: Python, error: Error) -> PyResult<PyErr> {
             return Ok(raised.unwrap_or_else(|| PyRuntimeError::new_err(error.to_string())));
         }
     };
-    Ok(PyErr::from_value(py.import("tensorpack_rs._errors")?.getattr(class)?.call1((message,))?))
+    Ok(PyErr::from_value(py.import("tensorpack_rs._common.errors")?.getattr(class)?.call1((message,))?))
 }
 
 /// Given an `errno`, `OSError` picks the subclass itself.

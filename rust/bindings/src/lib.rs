@@ -15,7 +15,7 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use tensorpack_core::io::Stamp;
-use tensorpack_core::{formats, runtime};
+use tensorpack_core::{formats, open, runtime, save};
 
 use call::{Result, detached};
 
@@ -42,12 +42,12 @@ fn inflation_limit(compressed_size: u64) -> u64 {
 
 #[pyfunction]
 fn merge_shards(py: Python, path: PathBuf) -> Result<()> {
-    detached(py, || formats::merge_shards(&path))
+    detached(py, || save::merge_shards(&path))
 }
 
 #[pyfunction]
 fn latest_checkpoint(py: Python, state: PathBuf) -> Result<Option<std::ffi::OsString>> {
-    Ok(detached(py, || formats::latest_checkpoint(&state))?.map(PathBuf::into_os_string))
+    Ok(detached(py, || open::latest_checkpoint(&state))?.map(PathBuf::into_os_string))
 }
 
 /// The key and name of each variable in an object graph, and whether it is optimizer state.

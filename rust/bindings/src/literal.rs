@@ -4,8 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use tensorpack_core::formats;
-use tensorpack_core::io::{Source, paths};
+use tensorpack_core::io::Source;
+use tensorpack_core::open;
+use tensorpack_core::store::paths;
 use tensorpack_core::tensor::DType;
 
 use crate::arrays::{self, Array, Target};
@@ -13,7 +14,7 @@ use crate::call::{Result, detached};
 use crate::{PickledStamp, pickle_stamp, unpickle_stamp};
 
 #[pyclass(frozen, module = "tensorpack_rs._native")]
-pub struct LiteralReader(formats::LiteralReader);
+pub struct LiteralReader(open::LiteralReader);
 
 #[pymethods]
 impl LiteralReader {
@@ -26,7 +27,7 @@ impl LiteralReader {
                 None => Source::file(&path, false)?,
                 stamp => Source::again(&path, stamp, false)?,
             };
-            formats::LiteralReader::new(source, cursor).map(Self)
+            open::LiteralReader::new(source, cursor).map(Self)
         })
     }
 

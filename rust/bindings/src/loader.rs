@@ -6,13 +6,13 @@ use numpy::PyArray1;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 use tensorpack_core::err;
-use tensorpack_core::records::{self, ScheduleOptions, Tail};
+use tensorpack_core::loader::{self, ScheduleOptions, Tail};
 
 use crate::call::{Result, detached};
 use crate::records::Records;
 
 #[pyclass(frozen, module = "tensorpack_rs._native")]
-pub struct Schedule(Arc<records::Schedule>);
+pub struct Schedule(Arc<loader::Schedule>);
 
 #[pymethods]
 impl Schedule {
@@ -39,7 +39,7 @@ impl Schedule {
         };
         let options =
             ScheduleOptions { batch_size, shuffle, seed, epoch, window, rank, world_size, tail, start };
-        Ok(Self(Arc::new(records::Schedule::new(&counts, options)?)))
+        Ok(Self(Arc::new(loader::Schedule::new(&counts, options)?)))
     }
 
     fn steps(&self) -> u64 {
@@ -56,7 +56,7 @@ impl Schedule {
 
 #[pyclass(module = "tensorpack_rs._native")]
 pub struct Prefetcher {
-    prefetcher: Option<records::Prefetcher>,
+    prefetcher: Option<loader::Prefetcher>,
     records: Py<Records>,
 }
 
@@ -64,13 +64,12 @@ pub struct Prefetcher {
 impl Prefetcher {
     #[new]
     fn new(records: Py<Records>, schedule: &Schedule, depth: usize) -> Self {
-        let prefetcher =
-            records::Prefetcher::new(records.get().records.clone(), schedule.0.clone(), depth, 0);
+        let prefetcher = loader::Prefetcher::new(records.get().records.clone(), schedule.0.clone(), depth, 0);
         Self { prefetcher: Some(prefetcher), records }
     }
 
     fn advance<'py>(&mut self, py: Python<'py>) -> Result<Option<Bound<'py, PyList>>> {
-        let batch = detached(py, || self.prefetcher.as_mut().map_or(Ok(None), records::Prefetcher::advance))?;
+        let batch = detached(py, || self.prefetcher.as_mut().map_or(Ok(None), loader::Prefetcher::advance))?;
         batch.map(|batch| self.records.get().to_python(py, batch)).transpose()
     }
 

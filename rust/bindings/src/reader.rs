@@ -6,9 +6,12 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use tensorpack_core::catalog::{self, Plan, Verify};
-use tensorpack_core::formats::{self, Format, ReadOptions, package};
-use tensorpack_core::io::Arena;
+use tensorpack_core::catalog;
+use tensorpack_core::engine::{self, Plan, Verify};
+use tensorpack_core::formats::Format;
+use tensorpack_core::memory::Arena;
+use tensorpack_core::open::{self, ReadOptions};
+use tensorpack_core::save;
 use tensorpack_core::tensor::{Axis, DType, Region, Selection};
 use tensorpack_core::{ensure, err};
 
@@ -17,7 +20,7 @@ use crate::call::{Result, detached, to_object};
 use crate::{PickledStamp, pickle_stamp, unpickle_stamp};
 
 #[pyclass(frozen, module = "tensorpack_rs._native")]
-pub struct Reader(formats::Reader);
+pub struct Reader(open::Reader);
 
 /// Format, path, files, preferred shard, verify and mmap.
 type State = (String, OsString, Vec<(OsString, PickledStamp)>, Option<usize>, bool, bool);
@@ -61,19 +64,19 @@ impl Reader {
         detached(py, || {
             let format = format.map(Format::from_name).transpose()?;
             let mut target = match path {
-                Paths::One(path) => formats::Target::locate(&path, format)?,
+                Paths::One(path) => open::Target::locate(&path, format)?,
                 Paths::Listed(files) if format.is_none_or(|format| format == Format::V1) => {
-                    formats::Target::listed(&files)?
+                    open::Target::listed(&files)?
                 }
                 Paths::Listed(_) => return Err(err!(InvalidArgument, "a list of files is a V1 checkpoint")),
             };
             target.preferred = preferred_shard.or(target.preferred);
-            formats::Reader::open(&target, ReadOptions { verify, mmap }).map(Self)
+            open::Reader::open(&target, ReadOptions { verify, mmap }).map(Self)
         })
     }
 
     fn state(&self) -> State {
-        let formats::Reader { format, files, options, preferred_shard, .. } = &self.0;
+        let open::Reader { format, files, options, preferred_shard, .. } = &self.0;
         let files = files.iter().map(|file| (file.path().into(), pickle_stamp(file.stamp()))).collect();
         (format.name().into(), self.path(), files, *preferred_shard, options.verify, options.mmap)
     }
@@ -83,13 +86,13 @@ impl Reader {
         let (format, path, files, preferred, verify, mmap) = state;
         let stamps: Vec<_> =
             files.into_iter().map(|(path, stamp)| (path.into(), unpickle_stamp(stamp))).collect();
-        let target = formats::Target {
+        let target = open::Target {
             format: Format::from_name(&format)?,
             path: path.into(),
             shards: Vec::new(),
             preferred,
         };
-        detached(py, || formats::Reader::reopen(&target, &stamps, ReadOptions { verify, mmap }).map(Self))
+        detached(py, || open::Reader::reopen(&target, &stamps, ReadOptions { verify, mmap }).map(Self))
     }
 
     #[getter]
@@ -177,10 +180,10 @@ impl Reader {
             let plan = |(name, selection): &(String, _)| self.0.plan(name, Some(selection));
             let plans = wanted.iter().map(plan).collect::<tensorpack_core::Result<Vec<_>>>()?;
             let filled = match Target::all_bytes(&mut targets) {
-                Some(buffers) => catalog::refill(&plans, buffers, verify),
+                Some(buffers) => engine::refill(&plans, buffers, verify),
                 // Tied weights share their memory, and so take turns.
                 None => (plans.into_iter().zip(&mut targets))
-                    .try_for_each(|(plan, target)| catalog::refill(&[plan], vec![target.bytes()], verify)),
+                    .try_for_each(|(plan, target)| engine::refill(&[plan], vec![target.bytes()], verify)),
             };
             if one_pass && filled.is_err() {
                 targets.iter_mut().for_each(|target| target.bytes().fill(0));
@@ -203,7 +206,7 @@ impl Reader {
         let share =
             |plan: &Plan| rest.split_off_mut(..(plan.elements() * dtype.size()) as usize).unwrap_or_default();
         let buffers = plans.iter().map(share).collect();
-        detached(py, || catalog::fill(&plans, buffers, self.0.verify_mode(Verify::BeforeCopying)))?;
+        detached(py, || engine::fill(&plans, buffers, self.0.verify_mode(Verify::BeforeCopying)))?;
         Ok(target.into_array(py))
     }
 
@@ -241,7 +244,7 @@ impl Reader {
 
     /// Each problem, with the tensor that it makes unreadable.
     fn check(&self, py: Python) -> Result<Vec<(Option<String>, Py<PyAny>)>> {
-        let problems = detached(py, || catalog::check(self.0.catalog()?, &self.0.path))?;
+        let problems = detached(py, || engine::check(self.0.catalog()?, &self.0.path))?;
         Ok(problems.into_iter().map(|problem| (problem.tensor, to_object(py, problem.error))).collect())
     }
 
@@ -270,7 +273,7 @@ impl Reader {
     }
 
     fn pack_graph(&self, py: Python, target: PathBuf, min_bytes: u64) -> Result<()> {
-        detached(py, || package::pack_graph(&self.0, &target, min_bytes))
+        detached(py, || save::pack_graph(&self.0, &target, min_bytes))
     }
 }
 
@@ -298,7 +301,7 @@ impl Reader {
         }
         // New arrays share no memory.
         let buffers = targets.iter_mut().map(Target::bytes).collect();
-        detached(py, || catalog::fill(&numbers, buffers, self.0.verify_mode(Verify::WhileCopying)))?;
+        detached(py, || engine::fill(&numbers, buffers, self.0.verify_mode(Verify::WhileCopying)))?;
         let mut filled = targets.into_iter().map(|target| target.into_array(py));
         Ok(results.into_iter().filter_map(|strings| strings.or_else(|| filled.next())).collect())
     }

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
-use tensorpack_core::io::{Source, paths};
+use tensorpack_core::io::Source;
 use tensorpack_core::records::example::{Feature, Kind, Schema, Survey};
 use tensorpack_core::records::tfrecord::{self, TfRecords};
 use tensorpack_core::records::{self, Batch, FixedLayout, FixedRecords, RecordFile, Step, Values};
+use tensorpack_core::store::paths;
 
 use crate::arrays::{Array, Memory};
 use crate::call::{Result, detached, to_object};

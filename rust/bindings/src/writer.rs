@@ -6,16 +6,17 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use tensorpack_core::err;
-use tensorpack_core::formats::{self, Format, WriteOptions};
-use tensorpack_core::io::paths;
-use tensorpack_core::io::publish::{Folder, Staged};
+use tensorpack_core::formats::Format;
+use tensorpack_core::save::{self, WriteOptions};
+use tensorpack_core::store::paths;
+use tensorpack_core::store::publish::{Folder, Staged};
 
 use crate::arrays::{Array, Memory};
 use crate::call::{Result, detached};
 use crate::items::{ItemSpec, into_items};
 
 #[pyclass(module = "tensorpack_rs._native")]
-pub struct Writer(Option<formats::Writer>);
+pub struct Writer(Option<save::Writer>);
 
 pub fn closed() -> tensorpack_core::Error {
     err!(InvalidArgument, "the writer is closed")
@@ -33,7 +34,7 @@ impl Writer {
         tf_exact: bool,
     ) -> Result<Self> {
         let options = WriteOptions { format: Format::from_name(format)?, shard, durable, tf_exact };
-        detached(py, || formats::Writer::create(&path, options).map(Some).map(Self))
+        detached(py, || save::Writer::create(&path, options).map(Some).map(Self))
     }
 
     #[getter]
@@ -74,7 +75,7 @@ pub fn save_shards(py: Python, path: PathBuf, format: &str, items: Vec<ItemSpec>
     let options =
         WriteOptions { format: Format::from_name(format)?, shard: None, durable: true, tf_exact: false };
     let items = into_items(items)?;
-    detached(py, || formats::Writer::save_shards(&path, options, items, count))
+    detached(py, || save::Writer::save_shards(&path, options, items, count))
 }
 
 /// Refuses what a writer of `format` would.
@@ -82,7 +83,7 @@ pub fn save_shards(py: Python, path: PathBuf, format: &str, items: Vec<ItemSpec>
 pub fn check_item(format: &str, item: ItemSpec) -> Result<()> {
     let options =
         WriteOptions { format: Format::from_name(format)?, shard: None, durable: false, tf_exact: false };
-    Ok(formats::Writer::check(item.into_item()?, options)?)
+    Ok(save::Writer::check(item.into_item()?, options)?)
 }
 
 /// All-or-nothing publishing for a file that Python writes and syncs itself.

@@ -3,11 +3,13 @@
 //! Each layer uses only those below it:
 //!
 //! ```text
-//! formats  records     one module a format; gather, order, prefetch
-//! catalog              the read engine behind every tensor format
-//! table    tensor      sorted tables; dtypes, regions, slice copying
-//! io       encoding    byte sources, atomic publishing; varints, CRC32C, protobuf wire format
-//! runtime              threads, interruption, fork, vector instructions
+//! open     save     loader     which files make up a thing; publishing and merging; order and prefetch
+//! formats  records             one module a format: bytes <-> catalog, bytes <-> records
+//! engine                       plan, verify, decode, copy
+//! catalog  codec  table  tensor
+//! io                           sources, fetching, inflating, the cache of open handles
+//! store                        locations, and the stores that hold files
+//! memory   encoding  runtime   allocation; varints, CRC32C, protobuf; threads, interruption, fork
 //! ```
 
 #[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
@@ -17,11 +19,18 @@ compile_error!("only 64-bit little-endian targets are supported");
 mod error;
 
 pub mod catalog;
+pub mod codec;
 pub mod encoding;
+pub mod engine;
 pub mod formats;
 pub mod io;
+pub mod loader;
+pub mod memory;
+pub mod open;
 pub mod records;
 pub mod runtime;
+pub mod save;
+pub mod store;
 pub mod table;
 pub mod tensor;
 

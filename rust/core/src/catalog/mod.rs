@@ -1,21 +1,13 @@
 //! A tensor file is a catalog: name → dtype, shape and pieces. Each format's parser yields one, and
-//! the engine here reads any of them.
+//! `engine` reads any of them.
 
-mod check;
-mod copy;
 mod entry;
-mod plan;
 mod stored;
-mod strings;
 
 use std::collections::BTreeMap;
 
-pub use check::{Problem, check};
-pub use copy::{Verify, fill, refill};
 pub use entry::{Entry, Locator, Piece, Place};
-pub use plan::Plan;
-pub use stored::{Encoding, Stored};
-pub use strings::{Strings, put_checked_length};
+pub use stored::{Encoding, Mark, Stored};
 
 use crate::{Error, Result};
 

@@ -15,10 +15,11 @@ use prost::Message;
 
 use super::package;
 use crate::catalog::{Catalog, Encoding, Entry, Stored, name_from_bytes};
+use crate::codec::values;
 use crate::encoding::wire::{self, Fields, Value};
 use crate::io::Source;
 use crate::runtime::interrupt;
-use crate::tensor::{DType, Dims, shape_from_proto, shape_to_proto, values};
+use crate::tensor::{DType, Dims, shape_from_proto, shape_to_proto};
 use crate::{Context, Result, proto};
 
 /// Protobuf's limit on a message.

@@ -1,69 +1,16 @@
 //! Tensor file formats. Each adds a parser that yields a catalog, and a writer.
 
-mod detect;
+pub mod file_names;
+mod format;
 pub mod graph;
 mod item;
-mod ledger;
-mod literal;
-mod locate;
 pub mod object_graph;
 pub mod package;
-mod placement;
-mod reader;
 pub mod safetensors;
-mod shards;
 mod slices;
-mod spool;
 pub mod state_file;
 pub mod v1;
 pub mod v2;
-mod writer;
 
-use std::fmt;
-
+pub use format::Format;
 pub use item::{Item, Payload};
-pub use literal::LiteralReader;
-pub use locate::{Target, latest_checkpoint};
-pub use reader::{ReadOptions, Reader};
-pub use shards::merge_shards;
-pub use writer::{WriteOptions, Writer};
-
-use crate::Result;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    V1,
-    V2,
-    Package,
-    Graph,
-    Safetensors,
-}
-
-impl Format {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::V1 => "checkpoint-v1",
-            Self::V2 => "checkpoint-v2",
-            Self::Package => "package",
-            Self::Graph => "graphdef",
-            Self::Safetensors => "safetensors",
-        }
-    }
-
-    pub fn from_name(name: &str) -> Result<Self> {
-        let all = [Self::V1, Self::V2, Self::Package, Self::Graph, Self::Safetensors];
-        let unknown =
-            || err!(InvalidArgument, "unknown format {name:?}; the formats are {:?}", all.map(Self::name));
-        all.into_iter().find(|format| format.name() == name).ok_or_else(unknown)
-    }
-
-    pub fn is_checkpoint(self) -> bool {
-        matches!(self, Self::V1 | Self::V2)
-    }
-}
-
-impl fmt::Display for Format {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(self.name())
-    }
-}

@@ -9,8 +9,8 @@ use safetensors::tensor::{Metadata, TensorInfo};
 
 use super::Item;
 use crate::catalog::{Catalog, Entry, Stored, name_from_bytes};
-use crate::io::publish::Staged;
 use crate::io::{Output, ReadAt, Source};
+use crate::store::publish::Staged;
 use crate::tensor::{DType, Dims, check_shape};
 use crate::{Context, Result};
 
@@ -81,12 +81,12 @@ fn their_dtype(dtype: DType) -> Result<Dtype> {
         .ok_or_else(|| err!(InvalidArgument, "safetensors cannot hold dtype {dtype}"))
 }
 
-pub(super) fn check(item: &Item) -> Result<()> {
+pub fn check(item: &Item) -> Result<()> {
     ensure!(item.name != "__metadata__", InvalidArgument, "safetensors reserves this name");
     their_dtype(item.dtype).map(drop)
 }
 
-pub(super) fn write(
+pub fn write(
     mut output: Output,
     items: &[Item],
     metadata: Option<BTreeMap<String, String>>,

@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use memmap2::Mmap;
 
-use super::sys;
+use crate::memory::zeroed;
+use crate::store::sys;
 use crate::{Error, Result};
 
 /// Bytes that can be read at any offset. Every range is checked before it sizes an allocation.
@@ -142,12 +143,6 @@ impl From<Vec<u8>> for Bytes {
     fn from(bytes: Vec<u8>) -> Self {
         Self { range: 0..bytes.len(), owner: Arc::new(Handle::Memory(bytes)) }
     }
-}
-
-/// Like `vec![0; len]`, but running out of memory is an error instead of the end of the process.
-pub fn zeroed<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
-    bytemuck::try_zeroed_vec(len)
-        .map_err(|()| err!(OutOfMemory, "cannot allocate {} bytes", len.saturating_mul(size_of::<T>())))
 }
 
 #[inline]

@@ -1,21 +1,16 @@
 //! Where bytes come from and go to. Nothing above this layer reads or writes a file's content itself.
 
-mod arena;
 pub mod cache;
 mod checksum;
 pub mod foreign;
 mod handle;
 mod inflate;
 mod output;
-pub mod paths;
-pub mod publish;
 mod source;
 mod stream;
-pub mod sys;
 
-pub use arena::{Arena, Plot};
 pub use checksum::{Checksum, verify_all};
-pub use handle::{Bytes, Handle, ReadAt, zeroed};
+pub use handle::{Bytes, Handle, ReadAt};
 pub use inflate::{ALWAYS_INFLATED_BYTES, Compression, GZIP_MAGIC, inflation_limit};
 pub use output::{Output, Visitor};
 pub use source::{Source, Stamp};

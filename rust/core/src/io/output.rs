@@ -4,10 +4,10 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::publish::Staged;
-use super::sys;
 use crate::encoding::crc;
 use crate::runtime::{interrupt, parallel};
+use crate::store::publish::Staged;
+use crate::store::sys;
 use crate::{Error, Result};
 
 /// Writes end on multiples of this in the file where they can. The page cache then makes large

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use super::cache::Slot;
-use super::{Bytes, Handle, ReadAt, foreign, handle, paths, sys};
+use super::{Bytes, Handle, ReadAt, foreign, handle};
+use crate::store::{paths, sys};
 use crate::{Context, Error, Result};
 
 /// What tells one version of a file from another, also on another machine.

@@ -1,7 +1,7 @@
 //! Several records, as columns that NumPy can take over without a copy.
 
-use super::recycle::Buffer;
 use crate::io::Bytes;
+use crate::memory::Buffer;
 
 pub struct Batch {
     pub len: usize,

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use once_cell::race::OnceBox;
 
 use crate::io::cache::MAX_INFLATED_BYTES;
-use crate::io::{ALWAYS_INFLATED_BYTES, Compression, Source, Stream, paths};
+use crate::io::{ALWAYS_INFLATED_BYTES, Compression, Source, Stream};
 use crate::runtime::parallel;
+use crate::store::paths;
 use crate::{Context, Error, Result};
 
 /// Finds a file's compression from its content.

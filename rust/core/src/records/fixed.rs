@@ -6,9 +6,9 @@ use std::sync::Arc;
 use once_cell::race::OnceBox;
 
 use super::files::scan_all;
-use super::recycle::Buffer;
 use super::{Batch, Counts, Place, RecordFile, Records, STREAM_BYTES, STREAM_RECORDS, Step, Values};
 use crate::io::{Compression, GZIP_MAGIC, Source};
+use crate::memory::Buffer;
 use crate::runtime::{cpu, parallel};
 use crate::{Context, Result};
 

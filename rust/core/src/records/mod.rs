@@ -5,18 +5,12 @@ mod cursor;
 pub mod example;
 mod files;
 mod fixed;
-mod permutation;
-mod prefetch;
-mod recycle;
-mod schedule;
 pub mod tfrecord;
 
 pub use batch::{Batch, Column, Values};
 pub use cursor::{Cursor, Step};
 pub use files::{Counts, Detector, RecordFile, expand};
 pub use fixed::{FixedLayout, FixedRecords};
-pub use prefetch::Prefetcher;
-pub use schedule::{Schedule, ScheduleOptions, Tail};
 
 use crate::Result;
 use crate::io::Stream;

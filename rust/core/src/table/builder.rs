@@ -5,7 +5,7 @@ use super::{FOOTER_BYTES, MAGIC, PLAIN};
 use crate::Result;
 use crate::encoding::{crc, varint};
 use crate::io::Output;
-use crate::io::publish::Staged;
+use crate::store::publish::Staged;
 
 pub const BLOCK_BYTES: u64 = 256 << 10;
 const RESTART_INTERVAL: usize = 16;

@@ -8,7 +8,8 @@ use once_cell::race::OnceBox;
 use super::block::Cursor;
 use super::{FOOTER_BYTES, MAGIC, PLAIN, SNAPPY, TRAILER_BYTES};
 use crate::encoding::varint;
-use crate::io::{Bytes, Checksum, ReadAt, Source, zeroed};
+use crate::io::{Bytes, Checksum, ReadAt, Source};
+use crate::memory::zeroed;
 use crate::runtime::interrupt;
 use crate::{Context, Result};
 

@@ -5,7 +5,6 @@ mod dtype;
 mod region;
 mod region_set;
 mod selection;
-pub mod values;
 
 pub use destination::{Destination, Window};
 pub use dtype::{DType, Storage};

@@ -2,17 +2,15 @@
 //! the last eight bytes. `proto/package.proto` describes the directory and our annotation of it.
 
 mod names;
-mod pack;
 mod read;
 mod write;
 
-pub use pack::pack_graph;
 pub use read::{Directory, read};
-pub(super) use write::PackageWriter;
+pub use write::PackageWriter;
 
 pub const PREFIX: &str = "memmapped_package://";
 /// By convention, the element that holds the GraphDef.
-const GRAPH: &str = ".";
+pub const GRAPH: &str = ".";
 
 const ANNOTATION_VERSION: u32 = 1;
 const MAGIC: [u8; 8] = *b"tnsrpack";

@@ -8,8 +8,8 @@ use crate::Result;
 use crate::encoding::crc;
 use crate::formats::Item;
 use crate::io::Output;
-use crate::io::publish::Staged;
 use crate::proto::{Annotation, PackageDirectory, PackageElement};
+use crate::store::publish::Staged;
 use crate::tensor::{DType, shape_to_proto};
 
 /// What TensorFlow requires of a region that an `ImmutableConst` uses.
@@ -53,7 +53,7 @@ impl PackageWriter {
     }
 
     /// Adds a tensor and settles its element's name at once, as TensorFlow's converter would.
-    pub(super) fn add_constant(&mut self, item: &Item) -> Result<String> {
+    pub fn add_constant(&mut self, item: &Item) -> Result<String> {
         self.add_tensor(item)?;
         let name = self.names.derive(&item.name);
         self.elements.last_mut().into_iter().for_each(|element| element.name = format!("{PREFIX}{name}"));

@@ -9,7 +9,7 @@ mod read;
 mod write;
 
 pub use read::{is_header, read};
-pub(super) use write::{check, write};
+pub use write::{check, write};
 
 const SAVED_SLICE: u64 = 2;
 const SLICE_VALUES: u64 = 3;

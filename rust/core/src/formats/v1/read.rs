@@ -9,12 +9,13 @@ use prost::Message;
 
 use super::{SAVED_SLICE, SLICE_VALUES};
 use crate::catalog::{Catalog, Encoding, Entry, Locator, Piece, Place, Stored, name_from_bytes};
+use crate::codec::values;
 use crate::encoding::varint;
 use crate::formats::slices;
 use crate::io::{Handle, ReadAt, Source};
 use crate::proto::{self, slice_file_header};
 use crate::table::{Found, Table};
-use crate::tensor::{DType, Storage, shape_from_proto, values};
+use crate::tensor::{DType, Storage, shape_from_proto};
 use crate::{Context, Error, Result};
 
 /// Tells a V1 table from a V2 index by the value of the empty key, whose field 1 is a number there.

@@ -6,14 +6,15 @@ use std::ops::Range;
 use prost::Message;
 
 use super::{SAVED_SLICE, SLICE_VALUES};
+use crate::codec::values;
 use crate::encoding::wire;
 use crate::formats::{Item, slices};
-use crate::io::publish::Staged;
 use crate::io::{Output, Visitor};
 use crate::proto::{self, slice_file_header};
 use crate::runtime::parallel::{self, chunks};
+use crate::store::publish::Staged;
 use crate::table::{BLOCK_BYTES, TableBuilder};
-use crate::tensor::{DType, Region, Storage, shape_to_proto, values};
+use crate::tensor::{DType, Region, Storage, shape_to_proto};
 use crate::{Context, Result};
 
 /// TensorFlow refuses a slice whose estimated message is larger.

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use prost::Message;
 
 use crate::Result;
-use crate::formats::{shards, slices, v1};
+use crate::formats::{file_names as shards, slices, v1};
 use crate::io::Output;
-use crate::io::publish::Staged;
 use crate::proto::{BundleEntry, BundleHeader};
+use crate::store::publish::Staged;
 use crate::table::{Table, TableBuilder};
 
 /// Every key but the empty one.

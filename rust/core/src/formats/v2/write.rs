@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use super::index::{self, Entries};
-use super::{data_path, index_path};
 use crate::Result;
-use crate::catalog::put_checked_length;
+use crate::codec::strings::put_checked_length;
 use crate::encoding::{crc, varint};
-use crate::formats::{Item, WriteOptions, slices};
+use crate::formats::file_names::{data_path, index_path};
+use crate::formats::{Item, slices};
 use crate::io::Output;
-use crate::io::publish::Staged;
 use crate::proto::BundleEntry;
+use crate::store::publish::Staged;
 use crate::tensor::{DType, Dims, shape_to_proto};
 
 /// Enough for any element and any vector instruction.
@@ -18,7 +18,8 @@ const ALIGNMENT: usize = 64;
 
 pub struct BundleWriter {
     prefix: PathBuf,
-    options: WriteOptions,
+    durable: bool,
+    tf_exact: bool,
     output: Output,
     shard: u32,
     count: u32,
@@ -28,17 +29,17 @@ pub struct BundleWriter {
 
 /// Complete data files, and the entries that describe them.
 pub struct Bundle {
-    pub(super) prefix: PathBuf,
+    pub prefix: PathBuf,
     pub data: Vec<Staged>,
     entries: Entries,
 }
 
 impl BundleWriter {
     /// Starts on shard `shard` of `count`.
-    pub fn create(prefix: &Path, shard: u32, count: u32, options: WriteOptions) -> Result<Self> {
-        let output = Output::create(&data_path(prefix, shard, count), options.durable)?;
+    pub fn create(prefix: &Path, shard: u32, count: u32, durable: bool, tf_exact: bool) -> Result<Self> {
+        let output = Output::create(&data_path(prefix, shard, count), durable)?;
         let (prefix, finished, entries) = (prefix.to_owned(), Vec::new(), Entries::new());
-        Ok(Self { prefix, options, output, shard, count, finished, entries })
+        Ok(Self { prefix, durable, tf_exact, output, shard, count, finished, entries })
     }
 
     pub fn check(item: &Item) -> Result<()> {
@@ -52,7 +53,7 @@ impl BundleWriter {
     }
 
     pub fn add(&mut self, item: &Item) -> Result<()> {
-        if !self.options.tf_exact {
+        if !self.tf_exact {
             self.output.pad::<ALIGNMENT>()?;
         }
         let offset = self.output.position();
@@ -87,7 +88,7 @@ impl BundleWriter {
 
     pub fn next_shard(&mut self) -> Result<()> {
         self.shard += 1;
-        let next = Output::create(&data_path(&self.prefix, self.shard, self.count), self.options.durable)?;
+        let next = Output::create(&data_path(&self.prefix, self.shard, self.count), self.durable)?;
         self.finished.push(std::mem::replace(&mut self.output, next).finish()?);
         Ok(())
     }
@@ -97,7 +98,7 @@ impl BundleWriter {
         Ok(Bundle { prefix: self.prefix, data: self.finished, entries: self.entries })
     }
 
-    /// The layout is described beside the reader, in `catalog/strings.rs`.
+    /// The layout is described beside the reader, in `engine/strings.rs`.
     fn write_strings(&mut self, item: &Item) -> Result<u32> {
         let (mut stored, mut checked) = (Vec::new(), Vec::new());
         for len in item.lengths(0..item.region.elements()) {

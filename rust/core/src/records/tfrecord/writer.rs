@@ -6,8 +6,9 @@ use flate2::{Compress, FlushCompress, Status};
 
 use super::frame;
 use crate::Result;
-use crate::io::publish::Folder;
-use crate::io::{Compression, Output, paths};
+use crate::io::{Compression, Output};
+use crate::store::paths;
+use crate::store::publish::Folder;
 
 /// Dropping it discards all that it wrote. After an error it must be dropped.
 pub struct TfRecordWriter {

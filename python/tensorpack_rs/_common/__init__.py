@@ -1,0 +1,1 @@
+"""What the other packages share: argument checks, dtypes, errors and publishing."""

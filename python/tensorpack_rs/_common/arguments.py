@@ -1,0 +1,81 @@
+"""Checks that several public functions make of their arguments."""
+
+import operator
+import os
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+from .errors import InvalidArgumentError
+
+Path: TypeAlias = str | os.PathLike[str]
+Paths: TypeAlias = Path | Iterable[Path]
+
+INT64_MAX = 2**63 - 1
+
+
+def is_path(value: object) -> bool:
+    return isinstance(value, str | bytes | os.PathLike)
+
+
+def path(value: Any) -> str:
+    if not is_path(value):
+        raise InvalidArgumentError(f"a path is a str or an os.PathLike, not {type(value).__name__}")
+    return os.fsdecode(value)
+
+
+def paths(value: Any) -> list[str]:
+    """One path, or several."""
+    listed = [value] if is_path(value) or not isinstance(value, Iterable) else list(value)
+    if not listed:
+        raise InvalidArgumentError("the list of files is empty")
+    return [path(one) for one in listed]
+
+
+def integer(what: str, value: Any, lowest: int = 0, highest: int = INT64_MAX) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise InvalidArgumentError(f"{what} must be an integer, not {value!r}") from None
+    if not lowest <= number <= highest:
+        bound = f"at least {lowest}" if number < lowest else f"at most {highest}"
+        raise InvalidArgumentError(f"{what} must be {bound}, not {number}")
+    return number
+
+
+def integers(what: str, value: Any) -> tuple[int, ...]:
+    """As in NumPy's shapes, one integer stands for a tuple of one."""
+    listed = value if isinstance(value, Iterable) else (value,)
+    return tuple(integer(f"each item of {what}", item) for item in listed)
+
+
+def is_name(value: object) -> bool:
+    """Whether it is text that has a UTF-8 form."""
+    return isinstance(value, str) and (value.isascii() or value.encode(errors="ignore").decode() == value)
+
+
+def name(value: Any) -> str:
+    if not is_name(value):
+        raise InvalidArgumentError(f"a name must be a valid str, not {value!r}")
+    return str.__str__(value)
+
+
+def names(value: Any) -> list[Any]:
+    """One name or several, each once."""
+    return [*dict.fromkeys(value if isinstance(value, Iterable) and not isinstance(value, str) else [value])]
+
+
+def mapping(what: str, value: Any) -> Any:
+    if not hasattr(value, "items"):
+        raise InvalidArgumentError(f"{what} is a mapping from names to arrays, not {type(value).__name__}")
+    return value
+
+
+def compression(value: object) -> str:
+    """The native module's spelling. TensorFlow's empty string also means none."""
+    return str(value or None).lower()
+
+
+def raw(value: object) -> bytes:
+    if not isinstance(value, bytes | bytearray | memoryview):
+        raise InvalidArgumentError(f"expected bytes, not {type(value).__name__}")
+    return bytes(value)

@@ -1,0 +1,74 @@
+"""TensorFlow's dtype names, and the NumPy dtypes that they read as."""
+
+import functools
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .errors import InvalidArgumentError
+
+Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
+DType: TypeAlias = "np.dtype[Any]"
+
+QUANTIZED = {"qint8": "int8", "quint8": "uint8", "qint16": "int16", "quint16": "uint16", "qint32": "int32"}
+SMALL_FLOATS = {
+    "bfloat16",
+    "float8_e5m2",
+    "float8_e4m3fn",
+    "float8_e4m3fnuz",
+    "float8_e4m3b11fnuz",
+    "float8_e5m2fnuz",
+    "float4_e2m1fn",
+}
+SMALL_INTEGERS = {"int4", "uint4", "int2", "uint2"}
+FLOATS = {"float16", "float32", "float64", *SMALL_FLOATS}
+INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)} | SMALL_INTEGERS
+NUMBERS = {"bool", "complex64", "complex128", *FLOATS, *INTEGERS, *QUANTIZED}
+NAMES = {"string", *NUMBERS}
+
+
+def numpy_dtype(name: str) -> DType:
+    if name in SMALL_FLOATS or name in SMALL_INTEGERS:
+        import ml_dtypes
+
+        scalar: type[np.generic] = getattr(ml_dtypes, name)
+        return np.dtype(scalar)
+    return np.dtype(object if name == "string" else QUANTIZED.get(name, name))
+
+
+@functools.lru_cache(maxsize=256)
+def name_of(dtype: DType) -> str:
+    if dtype.kind in "OSUT":
+        return "string"
+    # TensorFlow's NumPy form of a quantized type is a structure of one field with that name.
+    if dtype.names and len(dtype.names) == 1 and QUANTIZED.get(dtype.names[0]) == dtype[0].name:
+        return dtype.names[0]
+    if dtype.name not in NUMBERS:
+        raise InvalidArgumentError(f"no tensor can have dtype {dtype}")
+    return dtype.name
+
+
+def parse(dtype: Any) -> DType:
+    """A NumPy dtype, from one of NumPy's spellings or from TensorFlow's name."""
+    if isinstance(dtype, str) and dtype in NAMES:
+        return numpy_dtype(dtype)
+    try:
+        parsed: DType = np.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):
+        raise InvalidArgumentError(f"unknown dtype {dtype!r}") from None
+    return parsed
+
+
+def resolve(dtype: Any) -> str:
+    """TensorFlow's name, from that name or from one of NumPy's spellings."""
+    return dtype if isinstance(dtype, str) and dtype in NAMES else name_of(parse(dtype))
+
+
+def widened(array: Array) -> Array:
+    """The same numbers in one of NumPy's own types, on which all its arithmetic works."""
+    name = name_of(array.dtype)
+    if name in SMALL_FLOATS or name == "float16":
+        return array.astype(np.float32)
+    if name in SMALL_INTEGERS or name == "bool":
+        return array.astype(np.int8)
+    return array[name] if array.dtype.names else array

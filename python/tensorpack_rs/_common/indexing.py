@@ -1,0 +1,97 @@
+"""NumPy's index syntax, as the axes that the native reader takes."""
+
+import operator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .arguments import INT64_MAX
+from .dtypes import Array
+from .errors import InvalidArgumentError, OutOfRangeError
+
+# (first, step, count, reversed), or the indices one by one.
+Axis: TypeAlias = "tuple[int, int, int, bool] | Array"
+
+
+def is_listed(index: object) -> bool:
+    return isinstance(index, list | tuple | range) or getattr(index, "ndim", 0) > 0
+
+
+def position(index: Any) -> int:
+    """One integer index. NumPy gives a bool another meaning, so it is refused."""
+    try:
+        number = None if isinstance(index, bool | np.bool_) else operator.index(index)
+    except TypeError:
+        number = None
+    if number is None:
+        raise InvalidArgumentError(f"an index is an integer, a slice or an array of integers, not {index!r}")
+    if abs(number) > INT64_MAX:
+        raise OutOfRangeError(f"index {number} is out of range")
+    return number
+
+
+def positions(index: Any, sized: Any) -> Array:
+    """A contiguous int64 array, from integers or from a mask over `sized`."""
+    try:
+        array = np.asarray(index)
+    except ValueError as error:
+        raise InvalidArgumentError(f"the index is no array: {error}") from None
+    if array.dtype == bool:
+        if array.shape != (len(sized),):
+            raise OutOfRangeError(f"a mask of shape {array.shape} does not fit a length of {len(sized)}")
+        return np.flatnonzero(array)
+    if array.dtype.kind not in "iu" and array.size:
+        raise InvalidArgumentError(f"an index array holds integers, not {array.dtype}")
+    if array.dtype.kind == "u" and array.size:
+        position(array.max())
+    return np.ascontiguousarray(array, dtype=np.int64)
+
+
+def steps(index: slice, size: int) -> range:
+    try:
+        return range(size)[index]
+    except (TypeError, ValueError) as error:
+        raise InvalidArgumentError(f"bad slice {index}: {error}") from None
+
+
+def select(index: Any, shape: list[int]) -> tuple[list[Axis], list[int]]:
+    """One axis for each dimension of `shape`, and the shape of the result."""
+    items = list(index) if isinstance(index, tuple) else [index]
+    if any(is_listed(item) for item in items[1:]):
+        raise InvalidArgumentError("only the first index may be an array")
+    gaps = [place for place, item in enumerate(items) if item is Ellipsis]
+    if len(gaps) > 1:
+        raise InvalidArgumentError("an index can have one ellipsis at most")
+    used = sum(item is not None and item is not Ellipsis for item in items)
+    if used > len(shape):
+        raise OutOfRangeError(f"{used} indices are too many for the shape {tuple(shape)}")
+    gap = gaps[0] if gaps else len(items)
+    items[gap : gap + 1] = [slice(None)] * (len(shape) - used)
+
+    axes: list[Axis] = []
+    result: list[int] = []
+    for item in items:
+        if item is None:
+            result.append(1)
+            continue
+        size = shape[len(axes)]
+        if isinstance(item, slice):
+            taken = steps(item, size)
+            first, step = (min(taken[0], taken[-1]), min(abs(taken.step), size)) if taken else (0, 1)
+            axes.append((first, step, len(taken), taken.step < 0))
+            result.append(len(taken))
+        elif is_listed(item):
+            rows = positions(item, range(size))
+            for extreme in (rows.min(), rows.max()) if rows.size else ():
+                _within(int(extreme), size, len(axes))
+            axes.append(np.where(rows < 0, rows + size, rows).reshape(-1))
+            result.extend(rows.shape)
+        else:
+            axes.append((_within(position(item), size, len(axes)), 1, 1, False))
+    return axes, result
+
+
+def _within(index: int, size: int, axis: int) -> int:
+    if not -size <= index < size:
+        raise OutOfRangeError(f"index {index} is out of range for axis {axis} of size {size}")
+    return index % size

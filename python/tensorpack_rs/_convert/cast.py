@@ -1,0 +1,50 @@
+"""Rounds floats to another float dtype, and refuses to overflow."""
+
+import contextlib
+import math
+from typing import Any
+
+import numpy as np
+
+from .._common import dtypes
+from .._common.dtypes import Array
+from .._common.errors import InvalidArgumentError
+
+
+class Cast:
+    def __init__(self, dtype: Any) -> None:
+        import ml_dtypes
+
+        self.name = str(dtype)
+        with contextlib.suppress(InvalidArgumentError):
+            self.name = dtypes.resolve(dtype)
+        if self.name not in dtypes.FLOATS:
+            raise InvalidArgumentError(
+                f"cannot cast to {self.name}: the choices are {', '.join(sorted(dtypes.FLOATS))}"
+            )
+        self._dtype = dtypes.numpy_dtype(self.name)
+        finfo: Any = ml_dtypes.finfo
+        limits = finfo(self._dtype)
+        self._largest = float(limits.max)
+        # From half a step above the largest value on, a number no longer rounds to it.
+        self._bound = self._largest + 2.0 ** (math.frexp(self._largest)[1] - limits.nmant - 2)
+
+    def apply(self, name: str, values: Array) -> Array:
+        wide = dtypes.widened(values)
+        with np.errstate(all="ignore"):
+            result = wide.astype(self._dtype)
+            if -self._bound < float(wide.min()) and float(wide.max()) < self._bound:
+                return result
+            # NaN and infinity may pass, where the target has them.
+            exact, back = wide.astype(np.float64), dtypes.widened(result)
+            is_kept = (
+                (abs(exact) < self._bound)
+                | np.isinf(exact) & (back == exact)
+                | np.isnan(exact) & np.isnan(back)
+            )
+        if not is_kept.all():
+            raise InvalidArgumentError(
+                f"tensor {name!r}: {exact[~is_kept][0]:g} overflows {self.name}, "
+                f"whose largest value is {self._largest:g}"
+            )
+        return result

@@ -1,0 +1,190 @@
+"""NumPy's `.npz` archives, which `convert` and the commands read and write. Nothing is unpickled."""
+
+import collections
+import contextlib
+import errno
+import math
+import os
+import threading
+import zipfile
+import zlib
+from collections.abc import Iterator
+from tokenize import TokenError
+
+import numpy as np
+
+from .. import _native
+from .._common import dtypes, values
+from .._common.dtypes import Array
+from .._common.errors import DataLossError, Error, InvalidArgumentError, UnimplementedError
+from .._tensors.items import Item, runs
+
+_SUFFIX = ".npy"
+
+
+def is_npz(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        is_zip = file.read(4) in (b"PK\3\4", b"PK\5\6")
+    if not is_zip or path.lower().endswith(".npz"):
+        return is_zip
+    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return all(name.endswith(_SUFFIX) for name in archive.namelist())
+    return False
+
+
+class Archive:
+    """Answers as the native reader does. It holds one array in memory at a time."""
+
+    format = "npz"
+
+    def __init__(self, path: str) -> None:
+        self.path = os.path.abspath(path)
+        self.files = [self.path]
+        self._lock = threading.Lock()
+        self._held: dict[str, Array] = {}
+        with self._explaining(self.path):
+            self._zip = zipfile.ZipFile(self.path)
+        self._members = {member.filename.removesuffix(_SUFFIX): member for member in self._zip.infolist()}
+        # After one damaged length, zipfile takes the rest of the directory for a comment.
+        has_swallowed = any(b"PK\1\2" in member.comment for member in self._zip.infolist())
+        if has_swallowed or len(self._members) != len(self._zip.infolist()):
+            raise DataLossError(f"{self.path}: the archive's directory is damaged, or lists a name twice")
+
+    @contextlib.contextmanager
+    def _explaining(self, place: str) -> Iterator[None]:
+        try:
+            yield
+        except (UnimplementedError, NotImplementedError, RuntimeError) as error:
+            raise UnimplementedError(f"{place}: {error}") from None
+        except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, TokenError) as error:
+            is_cut = isinstance(error, EOFError) or "not a zip file" in str(error)
+            raise DataLossError(f"{place}: {'cut short' if is_cut else 'damaged'}: {error}") from None
+        except OSError as error:
+            # A seek to a negative offset, or a decompressor's complaint.
+            if error.errno not in (errno.EINVAL, None):
+                raise
+            raise DataLossError(f"{place}: damaged: {error}") from None
+
+    def names(self, complete: bool) -> list[str]:
+        return sorted(self._members)
+
+    def describe(self, name: str) -> tuple[str, list[int]]:
+        member, formats = self._members[name], np.lib.format
+        with self._explaining(f"{self.path}: tensor {name!r}"), self._zip.open(member) as file:
+            is_first = formats.read_magic(file) == (1, 0)
+            shape, _, dtype = (formats.read_array_header_1_0 if is_first else formats.read_array_header_2_0)(
+                file
+            )
+            if dtype.hasobject:
+                return "pickle", list(shape)
+            if (
+                min(shape, default=0) < 0
+                or math.prod(shape) * dtype.itemsize != member.file_size - file.tell()
+            ):
+                raise ValueError(f"{member.file_size} bytes do not make {dtype} {shape}")
+        try:
+            return dtypes.name_of(dtype), list(shape)
+        except InvalidArgumentError:
+            return str(dtype), list(shape)
+
+    def storage(self, name: str) -> tuple[int, bool, list[list[tuple[int, int]]]]:
+        dtype, shape = self.describe(name)
+        is_sized = dtype in dtypes.NUMBERS
+        size = (
+            math.prod(shape) * dtypes.numpy_dtype(dtype).itemsize
+            if is_sized
+            else self._members[name].file_size
+        )
+        return size, False, [[(0, dim) for dim in shape]]
+
+    def _load(self, name: str) -> Array:
+        with self._lock:
+            if name not in self._held:
+                self._held.clear()
+                member, dtype = self._members[name], self.describe(name)[0]
+                limit = _native.inflation_limit(os.path.getsize(self.path))
+                with self._explaining(f"{self.path}: tensor {name!r}"), self._zip.open(member) as file:
+                    if dtype not in dtypes.NAMES:
+                        raise UnimplementedError(f"values of dtype {dtype} cannot be read")
+                    if member.file_size > limit:
+                        raise UnimplementedError(
+                            f"it inflates past the limit of {limit} bytes held in memory"
+                        )
+                    self._held[name] = np.lib.format.read_array(file, allow_pickle=False)
+            return self._held[name]
+
+    def read(self, name: str, axes: None, shape: None) -> Array:
+        array, dtype = self._load(name), self.describe(name)[0]
+        if dtype == "string":
+            return np.array(values.strings(array), object).reshape(array.shape)
+        return values.numbers(array, dtype).astype(dtypes.numpy_dtype(dtype), copy=False)
+
+    def read_flat(self, name: str, start: int, stop: int) -> Array:
+        run = values.flat_run(self._load(name), start, stop)
+        dtype = dtypes.name_of(run.dtype)
+        return np.ascontiguousarray(values.numbers(run, dtype), dtypes.numpy_dtype(dtype))
+
+    def locate(self, name: str) -> None:
+        self.describe(name)
+
+    def stored(self, name: str) -> Iterator[bytes]:
+        """zipfile verifies a member's checksum when it reaches the end."""
+        with self._explaining(f"{self.path}: tensor {name!r}"), self._zip.open(self._members[name]) as file:
+            yield from iter(lambda: file.read(1 << 20), b"")
+
+    def verify(self, name: str) -> None:
+        self._load(name)
+
+    def check(self) -> list[tuple[str | None, Error]]:
+        problems: list[tuple[str | None, Error]] = []
+        for name in self._members:
+            try:
+                self.describe(name)
+                collections.deque(self.stored(name), maxlen=0)
+            except (DataLossError, UnimplementedError) as error:
+                problems.append((name, error))
+        return problems
+
+    def metadata(self) -> None:
+        return None
+
+    def has_graph(self) -> bool:
+        return False
+
+    def has_checksums(self) -> bool:
+        return True
+
+
+def check_item(item: Item) -> None:
+    if item.dtype == "string" or item.dtype in dtypes.SMALL_FLOATS or item.dtype in dtypes.SMALL_INTEGERS:
+        raise InvalidArgumentError(f"tensor {item.name!r}: an .npz cannot hold dtype {item.dtype}")
+    if zipfile.ZipInfo(item.name).filename != item.name or len(item.name.encode()) + len(_SUFFIX) > 0xFFFF:
+        raise InvalidArgumentError(f"tensor {item.name!r}: an .npz cannot hold this name")
+
+
+def write(path: str, items: list[Item]) -> None:
+    staged = _native.StagedFile(path)
+    try:
+        with open(staged.path, "wb") as file:
+            with zipfile.ZipFile(file, "w") as archive:
+                for item in items:
+                    _write_member(archive, item)
+            file.flush()
+            os.fsync(file.fileno())
+        staged.publish()
+    finally:
+        staged.abort()
+
+
+def _write_member(archive: zipfile.ZipFile, item: Item) -> None:
+    dtype = dtypes.numpy_dtype(item.dtype)
+    if item.dtype in dtypes.QUANTIZED:
+        dtype = np.dtype([(item.dtype, dtype)])
+    header = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": item.shape}
+    assert callable(item.data)
+    with archive.open(item.name + _SUFFIX, "w", force_zip64=True) as member:
+        np.lib.format.write_array_header_1_0(member, header)
+        for start, stop in runs(math.prod(item.shape)):
+            member.write(item.data(start, stop).data)

@@ -1,0 +1,68 @@
+"""What TensorFlow's and Keras's training code mean by the names in a checkpoint."""
+
+import re
+from collections.abc import Collection
+from fnmatch import fnmatchcase
+
+from .. import _native
+from .source import Source
+
+OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
+VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
+
+_OPTIMIZER = (
+    r"(?:(?:Lazy|Sparse)?Adam(?:W|WeightDecayOptimizer)?|Ada[mM]ax|Nadam|AMSGrad|LAMB|SGD|(?:LARS)?MomentumW?"
+    r"|RMS[Pp]rop|(?:Proximal)?Adagrad(?:DA)?|Adadelta|Ftrl|Adafactor)(?:_\d+)?"
+)
+# <weight>/Adam
+_TF1_SLOT = rf"(?s)(.+)/(?:{_OPTIMIZER}|(?:adam|lamb)_[mv]|adafactor_(?:m|v|vr|vc))"
+# training/Adam/<weight>/m, as Keras optimizers name their slots in an Estimator
+_KERAS_SLOT = rf"(?s)((?:[^/]+/)?{_OPTIMIZER})/(.+)/(?:m|v|vhat|momentum|rms|mg|linear|accum(?:ulator|_\w+))"
+_KERAS_STATE = (
+    r"(?s)(?:.*/)?optimizer/(?:_variables/\d+|_?iter(?:ations)?|_?learning_rate|beta_[12]|decay|momentum|rho)"
+)
+
+
+def is_bookkeeping(name: str) -> bool:
+    """The strings with which TF 2 matches keys to objects. They hold no weights."""
+    return name == OBJECT_GRAPH or name.endswith("/.ATTRIBUTES/OBJECT_CONFIG_JSON")
+
+
+def is_adam_power(name: str) -> bool:
+    """TF 1's two scalars of Adam, which are no slot of any variable."""
+    return re.fullmatch(r"(?s)(?:.*/)?beta[12]_power(?:_\d+)?", name) is not None
+
+
+def variables(source: Source, names: Collection[str]) -> list[tuple[str, str, bool]]:
+    """Each variable of the object graph, if any: its key, its name, and whether it is optimizer state."""
+    if OBJECT_GRAPH not in names or source.describe(OBJECT_GRAPH) != ("string", []):
+        return []
+    return _native.object_graph_variables(source.read(OBJECT_GRAPH, None, None).item())
+
+
+def optimizer_state(source: Source, names: Collection[str], graph: list[tuple[str, str, bool]]) -> set[str]:
+    marked, present = {key: is_state for key, _, is_state in graph}, set(names)
+    keras = [slot for name in names if (slot := re.fullmatch(_KERAS_SLOT, name)) and slot[2] in present]
+    keras_slots, keras_scopes = {slot[0] for slot in keras}, {slot[1] for slot in keras}
+
+    def is_tf1_slot(name: str) -> bool:
+        if not (slot := re.fullmatch(_TF1_SLOT, name)):
+            return False
+        # An optimizer that was made inside a scope puts that scope before the weight's name.
+        inner = present.intersection(slot[1][slash.end() :] for slash in re.finditer("/", slot[1]))
+        return slot[1] in present or any(source.describe(weight) == source.describe(name) for weight in inner)
+
+    def is_state(name: str) -> bool:
+        if name in marked:
+            return marked[name]
+        is_keras_setting = name.rpartition("/")[0] in keras_scopes and not source.describe(name)[1]
+        is_keras = name in keras_slots or re.fullmatch(_KERAS_STATE, name.removesuffix(VALUE_SUFFIX))
+        return bool(is_keras or is_keras_setting or "/.OPTIMIZER_SLOT/" in name or is_tf1_slot(name))
+
+    return set(filter(is_state, names))
+
+
+def matches(pattern: str, name: str, variable: str | None) -> bool:
+    """Whether a glob matches a key, with or without TF 2's suffix, or its variable's name."""
+    forms = name, name.removesuffix(VALUE_SUFFIX), variable or name
+    return any(form == pattern or fnmatchcase(form, pattern) for form in forms)

@@ -1,0 +1,1 @@
+"""Reading and writing record files, and the loader."""

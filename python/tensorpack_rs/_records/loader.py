@@ -1,0 +1,201 @@
+"""Batches of records in a shuffled order that ranks share out and that resumes exactly."""
+
+import warnings
+from collections.abc import Callable, Generator, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from .. import _native
+from .._common import arguments
+from .._common.dtypes import Array
+from .._common.errors import InvalidArgumentError, UnimplementedError
+from .readers import FixedLengthRecords, Records, TFRecords
+
+_STATE_VERSION = 1
+_UINT64_MAX = 2**64 - 1
+
+
+class _Progress:
+    """How far one iteration has come. A position counts the records dealt to all ranks together."""
+
+    def __init__(self, start: int = 0) -> None:
+        self.start = start
+        self.steps = 0
+        self.has_ended = False
+
+
+class Loader:
+    """Batches of `records`, built ahead on native threads.
+
+    An epoch is one order of all records, fixed by their counts, `seed`, the epoch and `window`.
+    Each step deals out its next `world_size * batch_size` records. Of a short last step,
+    `tail="pad"` repeats the fewest records that give all ranks equal batches, "drop" drops it, and
+    "uneven" gives each record exactly once. With `window=k`, each rank takes one run of the
+    shuffled files and mixes `k` at a time, which suits compressed or cold data.
+    """
+
+    def __init__(
+        self,
+        records: FixedLengthRecords | TFRecords,
+        batch_size: int,
+        *,
+        shuffle: bool = False,
+        seed: int = 0,
+        window: int | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+        tail: str = "pad",
+        prefetch: int = 2,
+    ) -> None:
+        if not isinstance(records, Records):
+            raise InvalidArgumentError(
+                f"records is a FixedLengthRecords or TFRecords, not {type(records).__name__}"
+            )
+        if tail not in ("pad", "drop", "uneven"):
+            raise InvalidArgumentError(f'tail is "pad", "drop" or "uneven", not {tail!r}')
+        self._records = records
+        self._world_size = arguments.integer("world_size", world_size, 1, 2**31)
+        self._rank = arguments.integer("rank", rank, 0, self._world_size - 1)
+        self._batch_size = arguments.integer("batch_size", batch_size, 1, 2**31)
+        self._shuffle = bool(shuffle)
+        self._seed = arguments.integer("seed", seed, 0, _UINT64_MAX)
+        self._window = None if window is None else arguments.integer("window", window, 1)
+        self._tail = tail
+        self._prefetch = arguments.integer("prefetch", prefetch)
+        self._known_counts: list[int] | None = None
+        self._epoch = 0
+        self._next_start = 0
+        self._progress = _Progress()
+
+    @property
+    def _counts(self) -> list[int]:
+        # Python 3.11's `cached_property` holds a lock, which a fork in another thread would inherit.
+        if self._known_counts is None:
+            self._known_counts = self._records._records.counts()
+        return self._known_counts
+
+    def _schedule(self, start: int) -> _native.Schedule:
+        return _native.Schedule(
+            self._counts,
+            batch_size=self._batch_size,
+            shuffle=self._shuffle,
+            seed=self._seed,
+            epoch=self._epoch,
+            window=self._window,
+            rank=self._rank,
+            world_size=self._world_size,
+            tail=self._tail,
+            start=start,
+        )
+
+    def __len__(self) -> int:
+        """This rank's batches in a whole epoch."""
+        return self._schedule(0).steps()
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._iterate(self._batches)
+
+    def sampler(self) -> "_Sampler":
+        """This rank's index arrays, for `DataLoader(records, sampler=..., batch_size=None)`."""
+        return _Sampler(self)
+
+    def _iterate(self, produce: Callable[[_native.Schedule], Generator[Any, None, None]]) -> Iterator[Any]:
+        compressed = self._shuffle and self._window is None and self._records._records.compressed_bytes()
+        if compressed > _native.MAX_INFLATED_BYTES // 2 and len(self._counts) > 1:
+            message = (
+                "a global shuffle of this much compressed data inflates files again and again: pass window="
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        self._progress = _Progress(self._next_start)
+        return self._track(self._progress, produce(self._schedule(self._next_start)))
+
+    def _track(self, progress: _Progress, batches: Generator[Any, None, None]) -> Iterator[Any]:
+        # Only now is a loaded position used up, because a DataLoader makes iterators that it never reads.
+        if progress is self._progress:
+            self._next_start = 0
+        try:
+            for batch in batches:
+                progress.steps += 1
+                yield batch
+        finally:
+            batches.close()
+        progress.has_ended = True
+
+    def _batches(self, schedule: _native.Schedule) -> Generator[Any, None, None]:
+        prefetcher = _native.Prefetcher(self._records._records, schedule, self._prefetch)
+        try:
+            while (columns := prefetcher.advance()) is not None:
+                yield self._records._batch(columns)
+        finally:
+            prefetcher.close()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the order of the next iteration. The same epoch again keeps a loaded position."""
+        epoch = arguments.integer("epoch", epoch)
+        if epoch != self._epoch:
+            self._epoch, self._next_start, self._progress = epoch, 0, _Progress()
+
+    def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
+        """A small JSON-able dict, the same on every rank after the same step.
+
+        A DataLoader reads ahead of its user, who therefore passes `consumed`: the batches used so
+        far in this iteration.
+        """
+        progress, total = self._progress, sum(self._counts)
+        step = self._batch_size * self._world_size
+        if consumed is None:
+            position = total if progress.has_ended else progress.start + progress.steps * step
+        else:
+            most = -(-(total - progress.start) // step)
+            position = progress.start + arguments.integer("consumed", consumed, 0, most) * step
+        return {
+            "version": _STATE_VERSION,
+            "epoch": self._epoch,
+            "position": min(position, total),
+            **self._identity(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next iteration go on from `state`, also under another `world_size` or `batch_size`."""
+        identity = self._identity()
+        if not isinstance(state, Mapping) or "version" not in state:
+            raise InvalidArgumentError("this is not the state of a Loader")
+        if state["version"] != _STATE_VERSION:
+            raise UnimplementedError(f"loader state version {state['version']!r} needs a newer release")
+        for key, own in identity.items():
+            if state.get(key) != own:
+                raise InvalidArgumentError(
+                    f"the state has {key}={state.get(key)!r}, but this loader has {own!r}"
+                )
+        epoch = arguments.integer("the state's epoch", state.get("epoch"))
+        start = arguments.integer("the state's position", state.get("position"), 0, identity["records"])
+        self._schedule(start)
+        self._epoch, self._next_start, self._progress = epoch, start, _Progress(start)
+
+    def _identity(self) -> dict[str, Any]:
+        """All that the order depends on, the epoch aside."""
+        import hashlib
+
+        return {
+            "records": sum(self._counts),
+            "counts_digest": hashlib.sha256(np.array(self._counts, "<u8").tobytes()).hexdigest()[:16],
+            "shuffle": self._shuffle,
+            "seed": self._seed,
+            "window": self._window,
+            # A window's order is the rank's own, and the others are common to all.
+            "world_size": None if self._window is None else self._world_size,
+        }
+
+
+class _Sampler:
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+
+    def __iter__(self) -> Iterator[Array]:
+        return self._loader._iterate(
+            lambda schedule: (schedule.indices(step) for step in range(schedule.steps()))
+        )
+
+    def __len__(self) -> int:
+        return len(self._loader)

@@ -1,0 +1,224 @@
+"""Reading record files, in order or by index."""
+
+import abc
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from .. import _native
+from .._common import arguments, dtypes, indexing
+from .._common.arguments import Path, Paths
+from .._common.dtypes import DType
+from .._common.errors import Error, InvalidArgumentError
+from .features import Feature, Ragged
+
+_INT64 = np.dtype(np.int64)
+
+
+class Records(abc.ABC):
+    """A sequence of records over several files."""
+
+    def __init__(self, paths: Paths, compression: str | None, mmap: bool) -> None:
+        self._files = _native.Records.resolve(arguments.paths(paths))
+        self._compression = arguments.compression(compression)
+        self._mmap = bool(mmap)
+        self._records = self._open()
+
+    @abc.abstractmethod
+    def _open(self) -> _native.Records: ...
+
+    @abc.abstractmethod
+    def _batch(self, columns: list[Any]) -> Any:
+        """The public form of a native batch."""
+
+    def __len__(self) -> int:
+        return self._records.count()
+
+    def __getitem__(self, index: Any) -> Any:
+        """One record for an integer, and a batch for a slice or an array of integers."""
+        is_ready = type(index) is np.ndarray and index.dtype is _INT64 and index.strides == (8,)
+        if not is_ready:
+            if isinstance(index, slice):
+                steps = indexing.steps(index, len(self))
+                index = np.arange(steps.start, steps.stop, steps.step, dtype=np.int64)
+            elif indexing.is_listed(index) and not isinstance(index, tuple):
+                index = indexing.positions(index, self)
+                if index.ndim != 1:
+                    raise InvalidArgumentError(
+                        f"an array of record numbers has one dimension, not {index.ndim}"
+                    )
+            else:
+                return _row(self[np.array([indexing.position(index)], np.int64)], 0)
+        return self._batch(self._records.gather(index))
+
+    def __iter__(self) -> Iterator[Any]:
+        """Streams the records in order. Damage raises after the records before it."""
+        return self._stream(salvage=False)
+
+    def _stream(self, salvage: bool) -> Iterator[Any]:
+        cursor = _native.Cursor(self._records, salvage)
+        while (step := cursor.advance()) is not None:
+            if isinstance(step, Error):
+                warnings.warn(str(step), RuntimeWarning, stacklevel=2)
+                continue
+            count, batch = step[0], self._batch(step[1])
+            yield from batch if isinstance(batch, list) else (_row(batch, row) for row in range(count))
+
+    def key(self, index: int) -> str:
+        """`<file>:<record number in it>`, with the file named as it was given."""
+        return self._records.key(indexing.position(index))
+
+    def __repr__(self) -> str:
+        more = f" and {len(self._files) - 1} more files" * (len(self._files) > 1)
+        return f"<{type(self).__name__} {self._files[0][1]!r}{more}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # With the index, no worker has to scan the files again.
+        return {**vars(self), "_records": self._records.export_index()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._records = self._open()
+        if state["_records"] is not None:
+            self._records.adopt_index(state["_records"])
+
+
+def _row(batch: Any, row: int) -> Any:
+    """A record with memory of its own, so that keeping it does not keep the batch."""
+    if isinstance(batch, dict):
+        return {name: _row(column, row) for name, column in batch.items()}
+    record = batch[row]
+    return record.copy() if type(batch) is np.ndarray and batch.ndim > 1 else record
+
+
+class FixedLengthRecords(Records):
+    """Records of one size, in a file, a glob or a list of files.
+
+    A record is `uint8[record_bytes]`, or has the size and form of `dtype`: a structured one gives a
+    dict of arrays. Records start every `hop_bytes`, or else lie end to end, and then bytes left
+    over are an error unless `drop_partial`. `compression` is "auto", None, "gzip" or "zlib".
+    """
+
+    def __init__(
+        self,
+        paths: Paths,
+        record_bytes: int | None = None,
+        *,
+        dtype: Any = None,
+        header_bytes: int = 0,
+        footer_bytes: int = 0,
+        hop_bytes: int = 0,
+        compression: str | None = "auto",
+        drop_partial: bool = False,
+        mmap: bool = True,
+    ) -> None:
+        if dtype is None and record_bytes is None:
+            raise InvalidArgumentError("give record_bytes or dtype")
+        self._dtype = None if dtype is None else dtypes.parse(dtype)
+        size = record_bytes if self._dtype is None else self._dtype.itemsize
+        if record_bytes not in (None, size):
+            raise InvalidArgumentError(
+                f"record_bytes is {record_bytes}, but dtype {self._dtype} has {size} bytes: "
+                'a dtype is that of a whole record, such as ("<u2", (1024,))'
+            )
+        if self._dtype is not None and self._dtype.hasobject:
+            raise InvalidArgumentError("a record's dtype cannot hold objects")
+        self._sizes = (
+            arguments.integer("record_bytes", size, lowest=1),
+            arguments.integer("header_bytes", header_bytes),
+            arguments.integer("footer_bytes", footer_bytes),
+            arguments.integer("hop_bytes", hop_bytes),
+        )
+        self._drop_partial = bool(drop_partial)
+        super().__init__(paths, compression, mmap)
+
+    def _open(self) -> _native.Records:
+        dtype, size = self._dtype, self._sizes[0]
+        self._names = None if dtype is None else dtype.names
+        forms: list[tuple[DType, tuple[int, ...]]]
+        if dtype is None:
+            bounds, forms = [(0, size)], [(np.dtype(np.uint8), (size,))]
+        else:
+            fields = [dtype.fields[name][:2] for name in dtype.names or ()] if dtype.fields else [(dtype, 0)]
+            bounds = [(offset, offset + field.itemsize) for field, offset in fields]
+            forms = [_form(field) for field, _ in fields]
+        self._is_native = all(element == element.newbyteorder("=") for element, _ in forms)
+        return _native.Records.fixed(
+            self._files, self._compression, self._mmap, self._sizes, self._drop_partial, bounds, forms
+        )
+
+    def _batch(self, columns: list[Any]) -> Any:
+        if not self._is_native:
+            columns = [column.astype(column.dtype.newbyteorder("="), copy=False) for column in columns]
+        return dict(zip(self._names, columns, strict=True)) if self._names else columns[0]
+
+
+def _form(dtype: DType) -> tuple[DType, tuple[int, ...]]:
+    """The element and shape of a dtype, through any nesting of subarrays."""
+    if dtype.subdtype is None:
+        return dtype, ()
+    element, inner = _form(dtype.base)
+    return element, (*dtype.shape, *inner)
+
+
+class TFRecords(Records):
+    """TFRecord files: one, a glob or a list.
+
+    Without `features` a record is `bytes` and a batch a list. With a dict of `Feature`s a record is
+    a dict and a batch a dict of arrays. Iteration needs no index. `len` and indexing scan the files
+    once, and `index_dir` keeps that scan. `compression` is "auto", None, "gzip" or "zlib".
+    """
+
+    def __init__(
+        self,
+        paths: Paths,
+        features: Mapping[str, Feature] | None = None,
+        *,
+        compression: str | None = "auto",
+        verify: bool = True,
+        index_dir: Path | None = None,
+        mmap: bool = True,
+    ) -> None:
+        is_valid = isinstance(features, Mapping) and all(
+            isinstance(one, Feature) for one in features.values()
+        )
+        if features is not None and not is_valid:
+            raise InvalidArgumentError("features is a dict from names to tensorpack_rs.Feature")
+        self._features = (
+            None if features is None else {arguments.name(key): features[key] for key in features}
+        )
+        self._verify = bool(verify)
+        self._index_dir = None if index_dir is None else os.path.abspath(arguments.path(index_dir))
+        super().__init__(paths, compression, mmap)
+
+    def _open(self) -> _native.Records:
+        specs = forms = None
+        if self._features is not None:
+            features = self._features.items()
+            specs = [(name, one.dtype, one._count, one._default, one.sequence) for name, one in features]
+            forms = [
+                (np.dtype(object if one.dtype == "bytes" else one.dtype), one.shape or ())
+                for _, one in features
+            ]
+        return _native.Records.tfrecord(
+            self._files, self._compression, self._mmap, self._verify, self._index_dir, specs, forms
+        )
+
+    def _batch(self, columns: list[Any]) -> Any:
+        if self._features is None:
+            return columns
+        columns = [_ragged(*column) if type(column) is tuple else column for column in columns]
+        return dict(zip(self._features, columns, strict=True))
+
+    def salvage(self) -> Iterator[Any]:
+        """Iterates past damage, to the next sound record, with a `RuntimeWarning` of what was lost."""
+        return self._stream(salvage=True)
+
+
+def _ragged(values: Any, levels: list[Any]) -> Any:
+    for offsets in reversed(levels):
+        values = Ragged(values, offsets)
+    return values

@@ -1,0 +1,197 @@
+"""Reading tensor files."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from .. import _native
+from .._common import arguments, dtypes, indexing
+from .._common.arguments import Paths
+from .._common.dtypes import Array
+from .._common.errors import Error, InvalidArgumentError, NotFoundError, OutOfRangeError
+
+
+class TensorInfo(NamedTuple):
+    """What a file says of one tensor."""
+
+    dtype: str
+    """TensorFlow's name for it, such as "float32", "string" or "qint8"."""
+    shape: tuple[int, ...]
+    nbytes: int
+    """Its size in memory or, for strings, in the file."""
+    slices: tuple[tuple[slice, ...], ...]
+    """The pieces that it is stored in, each an index for `read`."""
+    is_view: bool
+    """Whether `f[name]` shares the file's mapping."""
+
+
+class TensorFile(Mapping[str, Array]):
+    """An open tensor file: a mapping from sorted names to read-only arrays. `open` makes one."""
+
+    def __init__(self, reader: _native.Reader) -> None:
+        self._open_reader: _native.Reader | None = reader
+        self._path = reader.path
+        self.format = reader.format
+        self.files = reader.files
+
+    @property
+    def _reader(self) -> _native.Reader:
+        # A call keeps its own reference, so another thread may close the file meanwhile.
+        reader = self._open_reader
+        if reader is None:
+            raise InvalidArgumentError(f"{self._path}: the file is closed")
+        return reader
+
+    def _key(self, name: Any) -> str:
+        if not arguments.is_name(name):
+            raise NotFoundError(f"{self._path}: no tensor {name!r}")
+        key: str = name
+        return key
+
+    def __getitem__(self, name: str) -> Array:
+        """A view if the stored bytes are whole, plain and aligned, else a copy. Read-only either way."""
+        array = self._reader.view(self._key(name))
+        if array is None:
+            array = self._reader.read(name, None, None)
+            array.flags.writeable = False
+        return array
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._reader.names(True))
+
+    def __len__(self) -> int:
+        return self._reader.count()
+
+    def __contains__(self, name: object) -> bool:
+        reader = self._reader
+        return arguments.is_name(name) and reader.contains(self._key(name))
+
+    def get(self, name: str, default: Any = None) -> Any:
+        # Through `__getitem__`, each miss would search for near names.
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def info(self, name: str) -> TensorInfo:
+        """Describes a tensor without reading its values."""
+        dtype, shape = self._reader.describe(self._key(name))
+        nbytes, is_view, pieces = self._reader.storage(name)
+        slices = tuple(tuple(slice(start, stop) for start, stop in piece) for piece in pieces)
+        return TensorInfo(dtype, tuple(shape), nbytes, slices, is_view)
+
+    def read(self, name: str, index: Any = ..., out: "Array | None" = None) -> Array:
+        """A writable copy of `tensor[index]`, from just the stored slices that it needs.
+
+        `index` is NumPy's basic indexing, or an integer array of rows. `out` must be writable and
+        C-contiguous, with the result's shape and dtype.
+        """
+        reader = self._reader
+        if index is ... and out is None:
+            return reader.read(self._key(name), None, None)
+        dtype, whole = reader.describe(self._key(name))
+        try:
+            axes, shape = indexing.select(index, whole)
+            if out is not None and dtype in dtypes.NAMES:
+                _check_out(out, dtype, shape)
+        except (InvalidArgumentError, OutOfRangeError) as error:
+            raise type(error)(f"{self._path}: tensor {name!r}: {error}") from None
+        if out is None:
+            return reader.read(name, axes, shape)
+        if dtype == "string":
+            out[...] = reader.read(name, axes, shape)
+        else:
+            reader.read_into([(name, axes, out)], one_pass=False)
+        return out
+
+    def check(self) -> list[Error]:
+        """Verifies every checksum, shard and slice, and lists the problems. A sound file has none."""
+        return [error for _, error in self._reader.check()]
+
+    @property
+    def elements(self) -> Mapping[str, memoryview]:
+        """A package's elements, by name without the prefix. Other formats have none."""
+        return _Elements(self)
+
+    def close(self) -> None:
+        """Lets go of the files. Views stay valid."""
+        self._open_reader = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __repr__(self) -> str:
+        return f"<{'open' if self._open_reader else 'closed'} {self.format} {self._path!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self._reader.state(),)
+
+
+def _reopen(state: Any) -> TensorFile:
+    return TensorFile(_native.Reader.from_state(state))
+
+
+def _check_out(out: object, dtype: str, shape: list[int]) -> None:
+    if not isinstance(out, np.ndarray) or not out.flags.writeable or not out.flags.c_contiguous:
+        raise InvalidArgumentError("out must be a writable, C-contiguous NumPy array")
+    expected = dtypes.numpy_dtype(dtype)
+    if out.dtype != expected or out.shape != tuple(shape):
+        raise InvalidArgumentError(f"out must be {expected} {tuple(shape)}, not {out.dtype} {out.shape}")
+
+
+class _Elements(Mapping[str, memoryview]):
+    """Verifies an element only when it is asked for."""
+
+    def __init__(self, file: TensorFile) -> None:
+        self._file = file
+        self._names = dict.fromkeys(file._reader.element_names())
+
+    def __getitem__(self, name: str) -> memoryview:
+        if name not in self._names:
+            raise NotFoundError(f"{self._file._path}: no element {name!r}")
+        return self._file._reader.element(name).data
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def open(
+    path: Paths,
+    *,
+    format: str | None = None,
+    verify: bool = True,
+    mmap: bool = True,
+    preferred_shard: int | None = None,
+) -> TensorFile:
+    """Opens a checkpoint, package, frozen graph or safetensors file, whose format its content tells.
+
+    `path` may be any of a checkpoint's files, its prefix, its folder or a SavedModel's, a glob, or
+    a list of V1 files. `verify=False` skips checksums. `mmap=False` uses positional reads, for
+    network mounts and for files that may shrink. `preferred_shard` is the V1 shard to try first.
+    """
+    located = arguments.path(path) if arguments.is_path(path) else arguments.paths(path)
+    # As in TensorFlow, -1 means no preference.
+    shard = arguments.integer("preferred_shard", -1 if preferred_shard is None else preferred_shard, -1)
+    format = None if format is None else str(format)
+    return TensorFile(_native.Reader(located, format, bool(verify), bool(mmap), None if shard < 0 else shard))
+
+
+def load(
+    path: Paths, names: Iterable[str] | None = None, *, verify: bool = True, mmap: bool = True
+) -> dict[str, Array]:
+    """Reads all the tensors, or those in `names`, into writable arrays, on all cores."""
+    with open(path, verify=verify, mmap=mmap) as file:
+        return file._reader.load(None if names is None else [*map(file._key, arguments.names(names))])

@@ -1,0 +1,137 @@
+"""Writing tensor files."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _native
+from .._common import arguments
+from .._common.arguments import Path
+from .._common.errors import InvalidArgumentError
+from .._common.publishing import Publisher
+from . import items as _items
+from . import reader
+
+_FORMATS = {".pbmm": "package", ".safetensors": "safetensors"}
+_FOREIGN_SUFFIXES = {
+    ".gguf",
+    ".h5",
+    ".hdf5",
+    ".keras",
+    ".npy",
+    ".npz",
+    ".onnx",
+    ".pb",
+    ".pt",
+    ".pth",
+    ".tflite",
+}
+_MAX_SHARDS = 99_999
+
+
+def format_for(path: str, format: str | None) -> str:
+    if format is not None:
+        return str(format)
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix == ".safetensor":
+        raise InvalidArgumentError(f"{path}: did you mean .safetensors?")
+    if suffix in _FOREIGN_SUFFIXES:
+        raise InvalidArgumentError(
+            f"{path}: {suffix} is another tool's suffix: change it, or name the format"
+        )
+    return _FORMATS.get(suffix, "checkpoint-v2")
+
+
+def shard_count(count: Any) -> int:
+    return arguments.integer("the number of shards", count, 1, _MAX_SHARDS)
+
+
+class Writer(Publisher):
+    """Writes a tensor file piece by piece, in memory that does not grow.
+
+    `close()` publishes it. An exception in `with`, `abort()` or garbage collection discards it.
+    `format` and the flags are those of `save`. With `shard=(i, n)` this is one of `n` writers of a
+    checkpoint, which `merge_shards` completes.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        *,
+        format: str | None = None,
+        shard: tuple[int, int] | None = None,
+        durable: bool = True,
+        tf_exact: bool = False,
+    ) -> None:
+        path = arguments.path(path)
+        if shard is not None:
+            pair = arguments.integers("shard", shard)
+            if len(pair) != 2 or pair[0] >= pair[1]:
+                raise InvalidArgumentError(f"shard is (i, n) with i below n, not {shard!r}")
+            shard = pair[0], shard_count(pair[1])
+        self._writer = _native.Writer(path, format_for(path, format), shard, bool(durable), bool(tf_exact))
+        self._last: list[_items.Item] = []
+        self._metadata: dict[str, str] | None = None
+        super().__init__(path, self._writer.abort)
+
+    def add(self, name: str, array: Any, dtype: Any = None) -> None:
+        """Writes a tensor now. With `dtype`, its values convert without loss or are refused."""
+        with self._lock:
+            self._require_open()
+            self._writer.add(_items.prepare(self._path, name, array, dtype))
+
+    def add_slice(
+        self, name: str, block: Any, start: Sequence[int], shape: Sequence[int], dtype: Any = None
+    ) -> None:
+        """Writes `block` at `start` of a checkpoint's tensor, whose whole shape is `shape`."""
+        with self._lock:
+            self._require_open()
+            if not self._writer.is_checkpoint:
+                raise InvalidArgumentError(f"{self._path}: only checkpoints hold slices")
+            self._writer.add(_items.prepare(self._path, name, block, dtype, (start, shape)))
+
+    def add_bytes(self, name: str, data: bytes | bytearray | memoryview) -> None:
+        """Writes a package element that is no tensor, such as a serialized message."""
+        with self._lock:
+            self._require_open()
+            self._writer.add_bytes(arguments.name(name), np.frombuffer(arguments.raw(data), np.uint8))
+
+    def _publish(self) -> None:
+        self._writer.finish(self._last, self._metadata)
+
+    def _save(self, items: list[_items.Item], metadata: dict[str, str] | None = None) -> None:
+        """Writes and publishes. Given all at once, no item has to wait in a temporary file for a header."""
+        self._last, self._metadata = items, metadata
+        self.close()
+
+
+def save(
+    path: Path,
+    tensors: Mapping[str, Any],
+    *,
+    format: str | None = None,
+    durable: bool = True,
+    tf_exact: bool = False,
+) -> None:
+    """Writes a mapping from names to arrays, all or nothing.
+
+    `format` is "checkpoint-v2", "checkpoint-v1", "package" or "safetensors". By default `.pbmm`
+    means a package, `.safetensors` that format, and any other path V2. `durable=False` skips the
+    sync to disk. `tf_exact=True` writes the very bytes that TensorFlow would.
+    """
+    path = arguments.path(path)
+    items = [_items.prepare(path, *pair) for pair in arguments.mapping("tensors", tensors).items()]
+    Writer(path, format=format, durable=durable, tf_exact=tf_exact)._save(items)
+
+
+def merge_shards(path: Path) -> None:
+    """Completes a save by `n` writers with `shard=(i, n)`: checks the set, and publishes V2's index."""
+    _native.merge_shards(arguments.path(path))
+
+
+def pack_graph(src: Path, dst: Path, min_bytes: int = 10000) -> None:
+    """Turns a frozen graph into a package, in which constants of `min_bytes` or more are mapped regions."""
+    with reader.open(src) as graph:
+        graph._reader.pack_graph(arguments.path(dst), arguments.integer("min_bytes", min_bytes))

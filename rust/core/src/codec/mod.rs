@@ -1,0 +1,4 @@
+//! How elements are encoded in files.
+
+pub mod strings;
+pub mod values;

@@ -1,0 +1,37 @@
+//! Strings as V2 checkpoints and graphs store them: a varint length each, then all their bytes.
+
+use std::ops::Range;
+
+use crate::Result;
+use crate::encoding::varint;
+
+/// Appends a length as V2 checksums it: in 32 bits if it fits.
+pub fn put_checked_length(out: &mut Vec<u8>, len: u64, big_endian: bool) {
+    match (u32::try_from(len), big_endian) {
+        (Ok(short), false) => out.extend(short.to_le_bytes()),
+        (Ok(short), true) => out.extend(short.to_be_bytes()),
+        (Err(_), false) => out.extend(len.to_le_bytes()),
+        (Err(_), true) => out.extend(len.to_be_bytes()),
+    }
+}
+
+/// Splits a varint length for each element, then `gap` bytes, then the elements. Also gives what
+/// follows the lengths.
+pub fn split_after_lengths(bytes: &[u8], elements: u64, gap: usize) -> Result<(Vec<Range<usize>>, &[u8])> {
+    let malformed =
+        || err!(DataLoss, "the lengths of {elements} strings do not add up to {} bytes", bytes.len());
+    let (mut rest, mut spans, mut total) = (bytes, Vec::new(), 0usize);
+    spans.try_reserve_exact(bytes.len().min(elements as usize))?;
+    for _ in 0..elements {
+        let end =
+            varint::take(&mut rest).and_then(|len| total.checked_add(len as usize)).ok_or_else(malformed)?;
+        spans.push(total..end);
+        total = end;
+    }
+    if rest.len().checked_sub(gap) != Some(total) {
+        return Err(malformed());
+    }
+    let base = bytes.len() - total;
+    spans.iter_mut().for_each(|span| *span = base + span.start..base + span.end);
+    Ok((spans, rest))
+}

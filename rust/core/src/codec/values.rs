@@ -1,0 +1,101 @@
+//! The typed value fields of a `TensorProto`, which V1 checkpoints and graph constants use.
+
+use bytemuck::Pod;
+
+use crate::Result;
+use crate::encoding::varint;
+use crate::encoding::wire::{Fields, Value};
+use crate::runtime::cpu;
+use crate::tensor::{DType, Storage};
+
+pub const STRING_FIELD: u64 = 8;
+
+/// The number of the field that holds `dtype`'s values.
+pub fn field_of(dtype: DType) -> u64 {
+    match dtype.storage() {
+        Storage::Plain(field) | Storage::Signed(field) | Storage::Unsigned(field) => field.into(),
+        Storage::Strings | Storage::Opaque => STRING_FIELD,
+    }
+}
+
+pub fn is_varint(dtype: DType) -> bool {
+    matches!(dtype.storage(), Storage::Signed(_) | Storage::Unsigned(_))
+}
+
+/// Decodes a packed run of varints that fills `out` exactly. Surplus high bits go, as in TensorFlow.
+pub fn decode_varints(dtype: DType, packed: &[u8], out: &mut [u8]) -> Result<()> {
+    fn narrow<const N: usize>(packed: &[u8], out: &mut [u8]) -> Option<()> {
+        let low_bytes = |value: u64| value.to_le_bytes().first_chunk().copied().unwrap_or([0; N]);
+        cpu::with_wide_vectors(
+            #[inline(always)]
+            || varint::decode_into(packed, out.as_chunks_mut::<N>().0, low_bytes),
+        )
+    }
+    let decoded = match dtype.size() {
+        _ if dtype == DType::BOOL => varint::decode_into(packed, out, |value| u8::from(value != 0)),
+        1 => narrow::<1>(packed, out),
+        2 => narrow::<2>(packed, out),
+        4 => narrow::<4>(packed, out),
+        _ => narrow::<8>(packed, out),
+    };
+    decoded.ok_or_else(|| err!(DataLoss, "malformed {dtype} values"))
+}
+
+/// All the numbers in a message, however they are split over fields, as plain bytes.
+pub fn decode_numbers(dtype: DType, message: &[u8]) -> Result<Vec<u8>> {
+    let (mut joined, wanted) = (Vec::new(), field_of(dtype));
+    for field in Fields(message) {
+        match field? {
+            (number, _) if number != wanted => {}
+            (_, Value::Bytes(packed)) => joined.extend_from_slice(packed),
+            (_, Value::Fixed(bytes)) if !is_varint(dtype) => joined.extend_from_slice(bytes),
+            (_, Value::Varint(value)) if is_varint(dtype) => varint::put(&mut joined, value),
+            _ => return Err(err!(DataLoss, "{dtype} values have the wrong wire type")),
+        }
+    }
+    if is_varint(dtype) {
+        let mut plain = crate::memory::zeroed(varint::count(&joined) * dtype.size() as usize)?;
+        return decode_varints(dtype, &joined, &mut plain).map(|()| plain);
+    }
+    ensure!((joined.len() as u64).is_multiple_of(dtype.size()), DataLoss, "malformed {dtype} values");
+    Ok(joined)
+}
+
+/// Applies `$action` to the elements in `$bytes`, each widened to the 64 bits that its varint holds.
+macro_rules! with_widened {
+    ($dtype:expr, $bytes:expr, $action:expr) => {
+        match (matches!($dtype.storage(), Storage::Signed(_)), $dtype.size()) {
+            (true, 1) => $action(elements::<i8>($bytes).map(|value| value as u64)),
+            (true, 2) => $action(elements::<i16>($bytes).map(|value| value as u64)),
+            (true, 4) => $action(elements::<i32>($bytes).map(|value| value as u64)),
+            (_, 1) if $dtype == DType::BOOL => {
+                $action(elements::<u8>($bytes).map(|value| u64::from(value != 0)))
+            }
+            (_, 1) => $action(elements::<u8>($bytes).map(u64::from)),
+            (_, 2) => $action(elements::<u16>($bytes).map(u64::from)),
+            (_, 4) => $action(elements::<u32>($bytes).map(u64::from)),
+            _ => $action(elements::<u64>($bytes)),
+        }
+    };
+}
+
+fn elements<T: Pod>(bytes: &[u8]) -> impl Iterator<Item = T> {
+    bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned)
+}
+
+/// The size of these plain elements as a packed run of varints.
+pub fn varints_len(dtype: DType, plain: &[u8]) -> u64 {
+    cpu::with_wide_vectors(
+        #[inline(always)]
+        || with_widened!(dtype, plain, |values| Iterator::map(values, varint::len).sum()),
+    )
+}
+
+/// Appends plain elements as varints, which `varints_len` found to take `len` bytes.
+pub fn encode_varints(dtype: DType, plain: &[u8], len: u64, out: &mut Vec<u8>) -> Result<()> {
+    cpu::with_wide_vectors(
+        #[inline(always)]
+        || with_widened!(dtype, plain, |values| varint::encode_all(values, len as usize, out)),
+    )
+    .ok_or_else(|| err!(InvalidArgument, "the data changed while it was being written"))
+}

@@ -1,0 +1,108 @@
+//! Carries out plans for strings, and verifies the other tensors whose elements vary in size.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::plan::{Part, Plan};
+use crate::Result;
+use crate::catalog::{Encoding, Stored};
+use crate::codec::strings::{put_checked_length, split_after_lengths};
+use crate::codec::values::STRING_FIELD;
+use crate::encoding::{crc, varint, wire};
+use crate::io::Bytes;
+use crate::memory::zeroed;
+use crate::runtime::interrupt;
+
+/// The elements of a string tensor, left where they are stored.
+pub struct Strings {
+    pieces: Vec<Bytes>,
+    /// A piece's number, and the start and end of the element in it.
+    elements: Vec<[usize; 3]>,
+}
+
+impl Strings {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        let find = |&[piece, start, end]: &[usize; 3]| self.pieces.get(piece)?.get(start..end);
+        self.elements.iter().map(move |element| find(element).unwrap_or_default())
+    }
+}
+
+impl Plan<'_> {
+    pub fn strings(&self, verify: bool) -> Result<Strings> {
+        let mut strings = Strings { pieces: Vec::new(), elements: zeroed(self.elements() as usize)? };
+        for (number, part) in self.parts.iter().enumerate() {
+            interrupt::check()?;
+            let (bytes, start, spans) = part.stored.blame(&self.entry.name, part.strings(verify))?;
+            part.overlap.for_each_run(&(0..part.elements), |from, to, len| {
+                let slots = strings.elements.iter_mut().skip(to as usize).take(len as usize);
+                for (slot, index) in slots.zip(from as usize..) {
+                    let span = spans.get(index).or(spans.last()).unwrap_or(&(0..0));
+                    *slot = [number, span.start - start, span.end - start];
+                }
+            });
+            strings.pieces.push(bytes);
+        }
+        Ok(strings)
+    }
+}
+
+type Spans<'a> = Cow<'a, [Range<usize>]>;
+
+impl Part<'_> {
+    /// Bytes that hold the strings wanted, their offset in the piece, and where each string lies in that.
+    fn strings(&self, verify: bool) -> Result<(Bytes, usize, Spans<'_>)> {
+        let (stored, is_whole) = (self.stored, self.overlap.elements() == self.elements);
+        let (Encoding::BundleStrings { spans, .. }, false) = (&stored.encoding, is_whole) else {
+            return split(stored, self.elements, verify).map(|(bytes, spans)| (bytes, 0, spans.into()));
+        };
+        let spans =
+            spans.get_or_try_init(|| split(stored, self.elements, verify).map(|(_, spans)| spans.into()))?;
+        let wanted = self.overlap.span();
+        let start = spans.get(wanted.start as usize).map_or(0, |first| first.start);
+        let end = spans.get(wanted.end as usize - 1).map_or(start, |last| last.end);
+        let bytes =
+            stored.source.share(stored.range.start + start as u64..stored.range.start + end as u64)?;
+        Ok((bytes, start, Cow::Borrowed(spans)))
+    }
+}
+
+/// A piece's bytes, and where each of its stored elements lies in them.
+pub(super) fn split(stored: &Stored, elements: u64, verify: bool) -> Result<(Bytes, Vec<Range<usize>>)> {
+    let bytes = stored.bytes(verify)?;
+    let spans = match stored.encoding {
+        Encoding::BundleStrings { masked_crc, big_endian, .. } => {
+            // The gap is a checksum of the lengths. The entry's checksum covers the lengths at fixed
+            // width in place of the varints, then all that follows them.
+            let (spans, rest) = split_after_lengths(&bytes, elements, 4)?;
+            if verify {
+                let mut lengths = Vec::with_capacity(4 * spans.len());
+                spans.iter().for_each(|span| put_checked_length(&mut lengths, span.len() as u64, big_endian));
+                crc::expect(masked_crc, crc::extend(crc::of(&lengths), rest))?;
+            }
+            spans
+        }
+        Encoding::ContentStrings => split_after_lengths(&bytes, elements, 0)?.0,
+        Encoding::Message { padded } => {
+            let values = wire::repeated(&bytes, STRING_FIELD).map(|value| Ok(wire::range_in(&bytes, value?)));
+            let spans = values.collect::<Result<Vec<_>>>()?;
+            let found = spans.len() as u64;
+            ensure!(padded || found == elements, DataLoss, "expected {elements} strings, found {found}");
+            spans
+        }
+        _ => return Err(err!(DataLoss, "the stored bytes are not strings")),
+    };
+    Ok((bytes, spans))
+}
+
+/// Each element is a varint length, a message and four bytes. The checksum widens the length to 64 bits.
+pub(super) fn verify_variants(stored: &Stored, elements: u64, masked_crc: u32) -> Result<()> {
+    let bytes = stored.bytes(false)?;
+    let (mut rest, mut so_far) = (&*bytes, 0);
+    for _ in 0..elements {
+        let element = varint::take(&mut rest)
+            .and_then(|len| Some((len, rest.split_off(..len.checked_add(4)? as usize)?)));
+        let (len, element) = element.ok_or_else(|| err!(DataLoss, "a variant runs past the tensor's end"))?;
+        so_far = crc::extend(crc::extend(so_far, &len.to_le_bytes()), element);
+    }
+    crc::expect(masked_crc, so_far)
+}

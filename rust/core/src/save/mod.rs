@@ -1,0 +1,15 @@
+//! Writing tensor files, publishing them whole, and merging shards.
+
+mod bundle;
+mod merge;
+mod options;
+mod pack_graph;
+mod placement;
+mod spool;
+mod validate;
+mod writer;
+
+pub use merge::merge_shards;
+pub use options::WriteOptions;
+pub use pack_graph::pack_graph;
+pub use writer::Writer;

@@ -1,0 +1,64 @@
+//! Turns a frozen graph into a package, in which its large constants are mapped regions.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use super::placement;
+use crate::catalog::Entry;
+use crate::encoding::wire::{self, Fields, Value};
+use crate::formats::graph::{self, NODE, Node};
+use crate::formats::package::{GRAPH, PackageWriter};
+use crate::formats::{Format, Item};
+use crate::io::Output;
+use crate::open::Reader;
+use crate::store::paths;
+use crate::tensor::DType;
+use crate::{Context, Result};
+
+/// A package that has a graph is packed anew, which gives a stock one our annotation.
+pub fn pack_graph(reader: &Reader, target: &Path, min_bytes: u64) -> Result<()> {
+    let (catalog, target) = (reader.catalog()?, paths::absolute(target)?);
+    let entries = catalog.all()?;
+    let no_graph = || err!(Format, "it is a {} without a graph, not a frozen graph", reader.format);
+    let stored = catalog.graph.as_ref().ok_or_else(no_graph).in_file(&reader.path)?;
+    let graph = stored.bytes(true).in_file(&reader.path)?;
+    let place =
+        |entry: &Entry| entry.pieces.first().and_then(|piece| Some(piece.stored(entry).ok()?.range.clone()));
+    for constant in graph::constants(stored, &catalog.elements).in_file(&reader.path)?.0 {
+        let (name, path) = (&constant.name, reader.path.display());
+        let is_listed = catalog.get(name).is_some_and(|entry| place(entry) == place(&constant));
+        ensure!(
+            is_listed,
+            InvalidArgument,
+            "{path}: {name:?} names both a constant of the graph and another tensor"
+        );
+    }
+
+    let mut package = PackageWriter::new(Output::create(&target, true)?, false);
+    let (mut packed, mut in_graph) = (Vec::new(), HashSet::new());
+    for field in Fields(&graph).with_bytes() {
+        let (number, value, unchanged) = field?;
+        if let (NODE, Value::Bytes(node)) = (number, value)
+            && let node = Node::parse(node)?
+            && (node.is_inline_constant() || node.is_mapped_constant())
+            && let Some(entry) = catalog.get(&node.name()?)
+        {
+            in_graph.insert(&entry.name);
+            if node.is_mapped_constant() || entry.dtype.size() > 0 && entry.bytes() >= min_bytes {
+                let element = package.add_constant(&item(reader, entry)?)?;
+                wire::put_bytes(&mut packed, NODE, &node.mapped_to(&element, entry.dtype, &entry.shape)?);
+                continue;
+            }
+        }
+        packed.extend_from_slice(unchanged);
+    }
+    for entry in entries.iter().filter(|entry| !in_graph.contains(&entry.name)) {
+        package.add_tensor(&item(reader, entry)?)?;
+    }
+    package.add_bytes(&Item::whole(GRAPH, DType::UINT8, &[packed.len() as u64], packed))?;
+    placement::publish_file(package.finish()?, &target, Format::Package, true)
+}
+
+fn item(reader: &Reader, entry: &Entry) -> Result<Item<'static>> {
+    Ok(Item::whole(&entry.name, entry.dtype, &entry.shape, reader.bytes(entry)?))
+}
