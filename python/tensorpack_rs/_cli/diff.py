@@ -11,7 +11,8 @@ import numpy as np
 from .._common import dtypes
 from .._common.dtypes import Array
 from .._common.errors import InvalidArgumentError
-from .._convert.source import Source, open_source
+from .._convert.opening import open_source
+from .._convert.source import Source
 from .._convert.training import VALUE_SUFFIX
 from .._tensors.items import runs
 from . import output
@@ -38,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not (arguments.atol >= 0 and arguments.rtol >= 0):
         raise InvalidArgumentError("a tolerance is zero or more")
     a, b = open_source(arguments.a), open_source(arguments.b)
-    in_a, in_b = set(a.names(True)), set(b.names(True))
+    in_a, in_b = set(a.names()), set(b.names())
     shared = sorted(in_a & in_b)
     with output.progress("comparing", sum(math.prod(a.describe(name)[1]) for name in shared)) as advance:
         compared = [_compare(a, b, name, arguments.atol, arguments.rtol, advance) for name in shared]
@@ -76,7 +77,7 @@ def _compare(
     if shape != other_shape:
         found["shapes"] = [shape, other_shape]
     elif dtype == other_dtype == "string":
-        is_different = a.read(name, None, None) != b.read(name, None, None)
+        is_different = a.read(name) != b.read(name)
         found |= {"differing": int(np.sum(is_different)), "elements": math.prod(shape)}
     elif dtype in dtypes.NUMBERS and other_dtype in dtypes.NUMBERS:
         found |= {"differing": 0, "elements": math.prod(shape), "max_difference": 0}

@@ -12,7 +12,8 @@ import numpy as np
 from .._common import dtypes
 from .._common.errors import DataLossError, InvalidArgumentError, UnimplementedError
 from .._convert import training
-from .._convert.source import Source, open_source
+from .._convert.opening import open_source
+from .._convert.source import Source
 from . import output, statistics
 from .output import counted, say
 
@@ -43,9 +44,9 @@ def run(arguments: argparse.Namespace) -> int:
     source = open_source(arguments.path)
     # What can be shown is, and then the first damage is reported.
     damage: list[DataLossError] = []
-    known, variables = source.names(False), {}
+    known, variables = source.names(complete=False), {}
     try:
-        source.names(True)
+        source.names()
         variables = {key: name for key, name, _ in training.variables(source, known)}
     except DataLossError as error:
         damage.append(error)
@@ -89,13 +90,19 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _describe(source: Source, name: str, variable: str | None) -> dict[str, Any]:
-    (dtype, shape), (nbytes, _, slices) = source.describe(name), source.storage(name)
-    tensor = {"name": name, "dtype": dtype, "shape": shape, "nbytes": nbytes, "slices": slices}
+    dtype, shape = source.describe(name)
+    tensor = {
+        "name": name,
+        "dtype": dtype,
+        "shape": shape,
+        "nbytes": source.nbytes(name),
+        "slices": source.slices(name),
+    }
     return tensor | {"variable": variable} if variable else tensor
 
 
 def _values(source: Source, name: str, is_json: bool) -> Any:
-    array = source.read(name, None, None)
+    array = source.read(name)
     if is_json:
         return (array if array.dtype.kind in "Ob" else dtypes.widened(array)).tolist()
     formatter: Any = {"object": lambda text: f"{text[:200]!r}{'...' * (len(text) > 200)}"}

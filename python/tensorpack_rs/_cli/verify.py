@@ -8,7 +8,8 @@ import re
 from typing import Any
 
 from .._common.errors import DataLossError, Error, FormatError
-from .._convert.source import Source, open_source
+from .._convert.opening import open_source
+from .._convert.source import Source
 from .._records.readers import TFRecords
 from . import output
 from .output import counted, say
@@ -81,8 +82,8 @@ def _verify(path: str) -> dict[str, Any]:
 
 
 def _verify_tensors(source: Source) -> dict[str, Any]:
-    names = source.names(False)
-    sizes = [source.storage(name)[0] for name in names]
+    names = source.names(complete=False)
+    sizes = [source.nbytes(name) for name in names]
     with output.progress("verifying", sum(sizes)) as advance:
         # This loop only moves the bar: checksums that pass here are not computed again below.
         for name, size in zip(names, sizes, strict=True):

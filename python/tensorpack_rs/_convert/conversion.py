@@ -19,8 +19,8 @@ from .._tensors import writer
 from .._tensors.items import Item
 from . import npz, training
 from .cast import Cast
+from .opening import open_source
 from .report import Report
-from .source import open_source
 
 FORMATS = ("checkpoint-v2", "checkpoint-v1", "package", "safetensors", "npz")
 _PACKED_FROM_BYTES = 10000
@@ -50,7 +50,7 @@ class Conversion:
         self._source = open_source(src)
         _require_free(self._dst, force)
         self._skip_damaged = skip_damaged
-        self._all = self._source.names(not skip_damaged)
+        self._all = self._source.names(complete=not skip_damaged)
         self._variables: dict[str, str] = {}
         self._items: list[Item] = []
         self._is_cast = False
@@ -164,9 +164,7 @@ class Conversion:
             own = caster if caster and dtype in _dtypes.FLOATS and dtype != caster.name else None
             self._is_cast |= own is not None
             if dtype == "string":
-                item = Item(
-                    new, dtype, tuple(shape), None, values.strings(self._source.read(name, None, None))
-                )
+                item = Item(new, dtype, tuple(shape), None, values.strings(self._source.read(name)))
             else:
                 item = Item(new, own.name if own else dtype, tuple(shape), None, self._producer(name, own))
                 self.elements += math.prod(shape)

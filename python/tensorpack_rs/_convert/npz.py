@@ -35,7 +35,7 @@ def is_npz(path: str) -> bool:
 
 
 class Archive:
-    """Answers as the native reader does. It holds one array in memory at a time."""
+    """A `Source` that holds one array in memory at a time."""
 
     format = "npz"
 
@@ -67,7 +67,7 @@ class Archive:
                 raise
             raise DataLossError(f"{place}: damaged: {error}") from None
 
-    def names(self, complete: bool) -> list[str]:
+    def names(self, *, complete: bool = True) -> list[str]:
         return sorted(self._members)
 
     def describe(self, name: str) -> tuple[str, list[int]]:
@@ -89,15 +89,15 @@ class Archive:
         except InvalidArgumentError:
             return str(dtype), list(shape)
 
-    def storage(self, name: str) -> tuple[int, bool, list[list[tuple[int, int]]]]:
+    def nbytes(self, name: str) -> int:
         dtype, shape = self.describe(name)
-        is_sized = dtype in dtypes.NUMBERS
-        size = (
-            math.prod(shape) * dtypes.numpy_dtype(dtype).itemsize
-            if is_sized
-            else self._members[name].file_size
-        )
-        return size, False, [[(0, dim) for dim in shape]]
+        if dtype not in dtypes.NUMBERS:
+            return self._members[name].file_size
+        return math.prod(shape) * dtypes.numpy_dtype(dtype).itemsize
+
+    def slices(self, name: str) -> list[list[tuple[int, int]]]:
+        _, shape = self.describe(name)
+        return [[(0, dim) for dim in shape]]
 
     def _load(self, name: str) -> Array:
         with self._lock:
@@ -115,7 +115,7 @@ class Archive:
                     self._held[name] = np.lib.format.read_array(file, allow_pickle=False)
             return self._held[name]
 
-    def read(self, name: str, axes: None, shape: None) -> Array:
+    def read(self, name: str) -> Array:
         array, dtype = self._load(name), self.describe(name)[0]
         if dtype == "string":
             return np.array(values.strings(array), object).reshape(array.shape)

@@ -1,22 +1,57 @@
-"""Opens what `convert` and the commands read: any tensor file, or an `.npz`."""
+"""What `convert` and the commands need of a file of tensors."""
 
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Iterable
+from typing import Protocol
 
-from .. import _native
-from .._common import arguments
-from .._common.arguments import Paths
-from .._tensors import reader
-
-if TYPE_CHECKING:
-    from .npz import Archive
-
-Source: TypeAlias = "_native.Reader | Archive"
+from .._common.dtypes import Array
+from .._common.errors import Error
 
 
-def open_source(path: Paths) -> Source:
-    from . import npz
+class Source(Protocol):
+    """The native reader is one, and so is an `.npz` archive."""
 
-    if arguments.is_path(path) and npz.is_npz(arguments.path(path)):
-        return npz.Archive(arguments.path(path))
-    # Mapped pages would count as the process's memory, and each byte is wanted only once.
-    return reader.open(path, mmap=False)._reader
+    @property
+    def format(self) -> str: ...
+
+    @property
+    def path(self) -> str: ...
+
+    @property
+    def files(self) -> list[str]: ...
+
+    def names(self, *, complete: bool = True) -> list[str]:
+        """All the names or, unless `complete`, those that are known in spite of damage."""
+
+    def describe(self, name: str) -> tuple[str, list[int]]:
+        """A tensor's dtype and shape."""
+
+    def nbytes(self, name: str) -> int:
+        """A tensor's size in memory or, for strings, in the file."""
+
+    def slices(self, name: str) -> list[list[tuple[int, int]]]:
+        """The bounds of each stored slice of a tensor."""
+
+    def locate(self, name: str) -> None:
+        """Fails unless all of a tensor is there."""
+
+    def verify(self, name: str) -> None:
+        """Fails unless all of a tensor is there and matches its checksums."""
+
+    def read(self, name: str) -> Array:
+        """A whole tensor."""
+
+    def read_flat(self, name: str, start: int, stop: int) -> Array:
+        """Elements `start:stop` of a tensor of numbers, in row-major order."""
+
+    def stored(self, name: str) -> Iterable[bytes]:
+        """A tensor's bytes as they are in the file, for values that cannot be read."""
+
+    def check(self) -> list[tuple[str | None, Error]]:
+        """Every problem of the file."""
+
+    def metadata(self) -> dict[str, str] | None:
+        """The `__metadata__` of a safetensors file."""
+
+    def has_graph(self) -> bool: ...
+
+    def has_checksums(self) -> bool: ...

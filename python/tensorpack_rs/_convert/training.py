@@ -37,7 +37,7 @@ def variables(source: Source, names: Collection[str]) -> list[tuple[str, str, bo
     """Each variable of the object graph, if any: its key, its name, and whether it is optimizer state."""
     if OBJECT_GRAPH not in names or source.describe(OBJECT_GRAPH) != ("string", []):
         return []
-    return _native.object_graph_variables(source.read(OBJECT_GRAPH, None, None).item())
+    return _native.object_graph_variables(source.read(OBJECT_GRAPH).item())
 
 
 def optimizer_state(source: Source, names: Collection[str], graph: list[tuple[str, str, bool]]) -> set[str]:

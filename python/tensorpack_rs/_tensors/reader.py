@@ -53,12 +53,12 @@ class TensorFile(Mapping[str, Array]):
         """A view if the stored bytes are whole, plain and aligned, else a copy. Read-only either way."""
         array = self._reader.view(self._key(name))
         if array is None:
-            array = self._reader.read(name, None, None)
+            array = self._reader.read(name)
             array.flags.writeable = False
         return array
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._reader.names(True))
+        return iter(self._reader.names())
 
     def __len__(self) -> int:
         return self._reader.count()
@@ -74,9 +74,9 @@ class TensorFile(Mapping[str, Array]):
     def info(self, name: str) -> TensorInfo:
         """Describes a tensor without reading its values."""
         dtype, shape = self._reader.describe(self._key(name))
-        nbytes, is_view, pieces = self._reader.storage(name)
+        pieces = self._reader.slices(name)
         slices = tuple(tuple(slice(start, stop) for start, stop in piece) for piece in pieces)
-        return TensorInfo(dtype, tuple(shape), nbytes, slices, is_view)
+        return TensorInfo(dtype, tuple(shape), self._reader.nbytes(name), slices, self._reader.is_view(name))
 
     def read(self, name: str, index: Any = ..., out: "Array | None" = None) -> Array:
         """A writable copy of `tensor[index]`, from just the stored slices that it needs.
@@ -86,7 +86,7 @@ class TensorFile(Mapping[str, Array]):
         """
         reader = self._reader
         if index is ... and out is None:
-            return reader.read(self._key(name), None, None)
+            return reader.read(self._key(name))
         dtype, whole = reader.describe(self._key(name))
         try:
             axes, shape = indexing.select(index, whole)

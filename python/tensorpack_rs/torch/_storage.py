@@ -174,7 +174,7 @@ class StorageReader(storage.StorageReader):
         return _done(None)
 
     def _object(self, reader: _native.Reader, name: str) -> io.BytesIO:
-        stored = reader.read(name, None, None)
+        stored = reader.read(name)
         try:
             if stored.dtype != object:
                 raise UnimplementedError(f"torch has no dtype for {stored.dtype}")
@@ -207,7 +207,7 @@ def _fill(reader: _native.Reader, items: list[ReadItem], planner: LoadPlanner) -
             # Autograd cannot see our writes, which happen even if the read fails.
             torch.autograd.graph.increment_version(target)
         else:
-            target.copy_(_tensors.from_array(reader.read(name, axes, None)))
+            target.copy_(_tensors.from_array(reader.read(name, axes)))
     reader.read_into(direct, one_pass=True)
     for item, target in zip(items, targets, strict=True):
         planner.commit_tensor(item, target)

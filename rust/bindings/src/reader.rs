@@ -111,6 +111,7 @@ impl Reader {
     }
 
     /// All the names or, unless `complete`, those that are known in spite of damage.
+    #[pyo3(signature = (*, complete = true))]
     fn names(&self, py: Python, complete: bool) -> Result<Vec<&str>> {
         let list = || {
             self.0.catalog().and_then(|catalog| if complete { catalog.all() } else { Ok(catalog.known()) })
@@ -131,15 +132,19 @@ impl Reader {
         detached(py, || self.0.describe(name).map(|entry| (entry.dtype.name(), entry.shape.to_vec())))
     }
 
-    /// The size in bytes, whether it reads as a view, and the bounds of each stored slice.
-    #[expect(clippy::type_complexity, reason = "it is a Python tuple")]
-    fn storage(&self, py: Python, name: &str) -> Result<(u64, bool, Vec<Vec<(u64, u64)>>)> {
-        detached(py, || {
-            let entry = self.0.entry(name)?;
-            let bounds = |region: &Region| region.0.iter().map(|range| (range.start, range.end)).collect();
-            let slices = entry.pieces.iter().map(|piece| bounds(&piece.region)).collect();
-            Ok((entry.bytes(), entry.viewable().is_some(), slices))
-        })
+    fn nbytes(&self, py: Python, name: &str) -> Result<u64> {
+        detached(py, || Ok(self.0.entry(name)?.bytes()))
+    }
+
+    /// The bounds of each stored slice.
+    fn slices(&self, py: Python, name: &str) -> Result<Vec<Vec<(u64, u64)>>> {
+        let bounds = |region: &Region| region.0.iter().map(|range| (range.start, range.end)).collect();
+        let entry = detached(py, || self.0.entry(name))?;
+        Ok(entry.pieces.iter().map(|piece| bounds(&piece.region)).collect())
+    }
+
+    fn is_view(&self, py: Python, name: &str) -> Result<bool> {
+        detached(py, || Ok(self.0.entry(name)?.viewable().is_some()))
     }
 
     fn view<'py>(&self, py: Python<'py>, name: &str) -> Result<Option<Array<'py>>> {
@@ -149,6 +154,7 @@ impl Reader {
     }
 
     /// A new array with one dimension for each of the tensor's, or of `shape` if that is given.
+    #[pyo3(signature = (name, axes = None, shape = None))]
     fn read<'py>(
         &self,
         py: Python<'py>,
