@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.index_dir is not None and not damage:
             len(raw)
     if damage and not count:
-        is_foreign = "record 0 at offset 0: the checksum of its length" in str(damage[0])
+        is_foreign = damage[0].offset == 0 and damage[0]._cause == "NoHeader"
         raise FormatError(f"{raw._files[0][1]}: not a TFRecord file") if is_foreign else damage[0]
     features: list[dict[str, Any]] = [
         {"name": name, "sequence": sequence, "kinds": kinds, "records": records, "lengths": lengths or (0, 0)}

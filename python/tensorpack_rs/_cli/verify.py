@@ -19,20 +19,20 @@ EXAMPLES = """\
   tensorpack-rs verify training_folder/
   tensorpack-rs verify 'train-*.tfrecord' --json"""
 
-# Words of our own error messages, and what usually leads to them. The first four stand in for the data.
-_CAUSES = {
-    "Git LFS pointer": "the repository was cloned without Git LFS",
-    "an HTML page": "the download saved an error page",
-    "an XML document": "the download saved an error page",
-    "file is empty": "a download or a save that never got going",
-    "gunzip": "the files were compressed one by one",
-    "is missing": "a file was not copied, or was renamed",
-    "cut short": "a cut download or copy",
-    "two saves": "files of two saves were mixed",
-    "were saved": "a shard is missing, or a slice was never written",
-    "which is not there": "the checkpoint was removed, or was not copied",
+# What usually leads to each cause of an error.
+_EXPLANATIONS = {
+    "LfsPointer": "the repository was cloned without Git LFS",
+    "ErrorPage": "the download saved an error page",
+    "Empty": "a download or a save that never got going",
+    "Gzipped": "the files were compressed one by one",
+    "MissingFile": "a file was not copied, or was renamed",
+    "CutShort": "a cut download or copy",
+    "TwoSaves": "files of two saves were mixed",
+    "NotSaved": "a shard is missing, or a slice was never written",
+    "StaleStateFile": "the checkpoint was removed, or was not copied",
 }
-_STAND_INS = list(_CAUSES)[:4]
+# Such a file is of another format, but lies where the data should.
+_STAND_INS = ("LfsPointer", "ErrorPage", "Empty")
 _CHANGED = "bytes were changed on the disk or on their way"
 _MIXED = "the index is from another save than the data"
 
@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         verdict = _verify(arguments.path)
     except (DataLossError, FormatError) as error:
-        if isinstance(error, FormatError) and not any(words in _wording(error) for words in _STAND_INS):
+        if isinstance(error, FormatError) and error._cause not in _STAND_INS:
             raise
         verdict = {"format": None, "checksums": None, "problems": [_problem(None, error)]}
     problems = verdict["problems"]
@@ -61,6 +61,7 @@ def _verify(path: str) -> dict[str, Any]:
     try:
         source = open_source(path)
     except (FormatError, FileNotFoundError) as refusal:
+        cause = refusal._cause if isinstance(refusal, Error) else None
         # Only finding a sound record tells a TFRecord file with a damaged start from any other file.
         with (
             contextlib.suppress(FormatError, FileNotFoundError, IsADirectoryError),
@@ -69,10 +70,8 @@ def _verify(path: str) -> dict[str, Any]:
             records = TFRecords(os.path.join(glob.escape(path), "*") if os.path.isdir(path) else path)
             count, damage, _, _ = records._records.survey(False)
             # An empty TFRecord file is valid, and only its name tells it from a lost tensor file.
-            is_empty = "file is empty" in _wording(refusal) and re.search(
-                "tfr|record", os.path.basename(path)
-            )
-            if count or is_empty or "TFRecords" in _wording(refusal):
+            is_empty = cause == "Empty" and re.search("tfr|record", os.path.basename(path))
+            if count or is_empty or cause == "HoldsRecords":
                 problems = [_problem(None, error) for error in damage]
                 empty = [label for _, label, stamp in records._files if stamp and not stamp[0]]
                 facts = {"records": count, "empty_files": empty}
@@ -92,7 +91,7 @@ def _verify_tensors(source: Source) -> dict[str, Any]:
             advance(size)
         found = source.check()
     # Chance damage hits a few tensors. The data of another step differs in most of them.
-    mismatched = {name for name, error in found if "checksum mismatch" in _wording(error)}
+    mismatched = {name for name, error in found if error._cause == "ChecksumMismatch"}
     mismatch = _CHANGED
     if source.format == "checkpoint-v2":
         is_widespread = len(mismatched) > 1 and 2 * len(mismatched) >= sum(size > 0 for size in sizes)
@@ -106,13 +105,8 @@ def _verify_tensors(source: Source) -> dict[str, Any]:
     }
 
 
-def _wording(error: Exception) -> str:
-    """The message without its path and its quoted names, which may hold any words."""
-    return re.sub(r'"(?:[^"\\]|\\.)*"', "", str(error).partition(": ")[2])
-
-
 def _problem(tensor: str | None, error: Error, otherwise: str = _CHANGED) -> dict[str, Any]:
-    cause = next((cause for words, cause in _CAUSES.items() if words in _wording(error)), otherwise)
+    cause = _EXPLANATIONS.get(error._cause or "", otherwise)
     return {"tensor": tensor, "message": str(error), "cause": cause}
 
 

@@ -1,5 +1,7 @@
 """The exceptions, which the native module raises too."""
 
+from typing import Self
+
 
 def printable(text: str) -> str:
     """Spells out the characters that could act on a terminal or forge a line of a log."""
@@ -11,8 +13,32 @@ def printable(text: str) -> str:
 class Error(Exception):
     """The base of this library's errors. Failures of the operating system are `OSError`s instead."""
 
+    path: str | None = None
+    """The file's path or URL."""
+    tensor: str | None = None
+    """The tensor's name."""
+    record: int | None = None
+    """The record's number in its file."""
+    offset: int | None = None
+    """Where in the file the record or the damaged bytes start, after inflating."""
+    _cause: str | None = None
+    """A name of the core's `Cause`."""
+
     def __str__(self) -> str:
         return printable(Exception.__str__(self))
+
+    def _at(self, path: str, tensor: str | None = None) -> Self:
+        """A copy that names its file and tensor, in its message and in its fields."""
+        place = path if tensor is None else f"{path}: tensor {tensor!r}"
+        located = type(self)(f"{place}: {self}")
+        located.path = path
+        located.tensor = tensor
+        located._cause = self._cause
+        return located
+
+    def _because(self, cause: str) -> Self:
+        self._cause = cause
+        return self
 
 
 class DataLossError(Error):

@@ -1,13 +1,11 @@
 //! Calls into the core: the GIL is let go, Ctrl-C is heard, and errors become exceptions.
 
 use std::io::ErrorKind;
-use std::path::Path;
-use std::sync::Arc;
 
-use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyOSError, PyRuntimeError};
+use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyOSError};
 use pyo3::prelude::*;
-use tensorpack_core::Error;
 use tensorpack_core::runtime::interrupt;
+use tensorpack_core::{Error, Kind};
 
 /// Lets `?` take the errors of both sides.
 pub struct Failure(Error);
@@ -22,7 +20,7 @@ impl From<Error> for Failure {
 
 impl From<PyErr> for Failure {
     fn from(error: PyErr) -> Self {
-        Self(Error::External(Arc::new(error)))
+        Self(Error::external(error))
     }
 }
 
@@ -49,43 +47,61 @@ pub fn to_object(py: Python, error: Error) -> Py<PyAny> {
 }
 
 fn exception(py: Python, error: Error) -> PyResult<PyErr> {
-    let (class, message) = match error {
-        Error::DataLoss(message) => ("DataLossError", message),
-        Error::Format(message) => ("FormatError", message),
-        Error::NotFound(message) => ("NotFoundError", message),
-        Error::InvalidArgument(message) => ("InvalidArgumentError", message),
-        Error::OutOfRange(message) => ("OutOfRangeError", message),
-        Error::Unimplemented(message) => ("UnimplementedError", message),
-        Error::OutOfMemory(message) => return Ok(PyMemoryError::new_err(message)),
-        Error::Io { path, source } => return os_error(py, &path, &source),
-        Error::Cancelled => return Ok(PyKeyboardInterrupt::new_err(())),
-        Error::External(error) => {
-            let raised = error.downcast_ref::<PyErr>().map(|raised| raised.clone_ref(py));
-            return Ok(raised.unwrap_or_else(|| PyRuntimeError::new_err(error.to_string())));
+    let class = match error.kind {
+        Kind::DataLoss => "DataLossError",
+        Kind::Format => "FormatError",
+        Kind::NotFound => "NotFoundError",
+        Kind::InvalidArgument => "InvalidArgumentError",
+        Kind::OutOfRange => "OutOfRangeError",
+        Kind::Unimplemented => "UnimplementedError",
+        Kind::OutOfMemory => return Ok(PyMemoryError::new_err(error.to_string())),
+        Kind::Io => return os_error(py, &error),
+        Kind::Cancelled => return Ok(PyKeyboardInterrupt::new_err(())),
+        Kind::External => {
+            let raised = error.source.as_ref().and_then(|source| source.downcast_ref::<PyErr>());
+            return Ok(raised.expect("only Python raises external errors").clone_ref(py));
         }
     };
-    Ok(PyErr::from_value(py.import("tensorpack_rs._common.errors")?.getattr(class)?.call1((message,))?))
+    let class = py.import("tensorpack_rs._common.errors")?.getattr(class)?;
+    let raised = class.call1((error.to_string(),))?;
+    raised.setattr("path", error.path.as_ref().map(|path| path.as_os_str()))?;
+    raised.setattr("tensor", &error.tensor)?;
+    raised.setattr("record", error.record)?;
+    raised.setattr("offset", error.offset)?;
+    raised.setattr("_cause", error.cause.map(|cause| format!("{cause:?}")))?;
+    Ok(PyErr::from_value(raised))
 }
 
 /// Given an `errno`, `OSError` picks the subclass itself.
-fn os_error(py: Python, path: &Path, error: &std::io::Error) -> PyResult<PyErr> {
-    let name = match error.kind() {
-        ErrorKind::NotFound => Some("ENOENT"),
-        ErrorKind::PermissionDenied => Some("EACCES"),
-        ErrorKind::AlreadyExists => Some("EEXIST"),
-        ErrorKind::IsADirectory => Some("EISDIR"),
-        ErrorKind::NotADirectory => Some("ENOTDIR"),
-        ErrorKind::ReadOnlyFilesystem => Some("EROFS"),
-        ErrorKind::StorageFull => Some("ENOSPC"),
-        ErrorKind::InvalidFilename => Some("ENAMETOOLONG"),
-        _ => None,
-    };
+fn os_error(py: Python, error: &Error) -> PyResult<PyErr> {
+    let source = error.io_error().expect("an I/O error keeps its source");
     // Windows' own codes are no `errno`.
-    let errno: i32 = match (error.raw_os_error().filter(|_| cfg!(unix)), name) {
-        (Some(errno), _) => errno,
-        (None, Some(name)) => py.import("errno")?.getattr(name)?.extract()?,
-        (None, None) => return Ok(PyOSError::new_err(format!("{path:?}: {error}"))),
+    let errno: i32 = match source.raw_os_error() {
+        Some(errno) if cfg!(unix) => errno,
+        _ => py.import("errno")?.getattr(errno_name(source.kind()))?.extract()?,
     };
-    let reason = py.import("os")?.call_method1("strerror", (errno,))?;
-    Ok(PyErr::from_value(py.get_type::<PyOSError>().call1((errno, reason, path.as_os_str()))?))
+    let reason: String = match source.get_ref() {
+        Some(own_words) => own_words.to_string(),
+        None if cfg!(windows) => source.to_string(),
+        None => py.import("os")?.call_method1("strerror", (errno,))?.extract()?,
+    };
+    let path = error.path.as_ref().map(|path| path.as_os_str());
+    Ok(PyErr::from_value(py.get_type::<PyOSError>().call1((errno, reason, path))?))
+}
+
+fn errno_name(kind: ErrorKind) -> &'static str {
+    match kind {
+        ErrorKind::AlreadyExists => "EEXIST",
+        ErrorKind::ConnectionRefused => "ECONNREFUSED",
+        ErrorKind::ConnectionReset => "ECONNRESET",
+        ErrorKind::InvalidFilename => "ENAMETOOLONG",
+        ErrorKind::IsADirectory => "EISDIR",
+        ErrorKind::NotADirectory => "ENOTDIR",
+        ErrorKind::NotFound => "ENOENT",
+        ErrorKind::PermissionDenied => "EACCES",
+        ErrorKind::ReadOnlyFilesystem => "EROFS",
+        ErrorKind::StorageFull => "ENOSPC",
+        ErrorKind::TimedOut => "ETIMEDOUT",
+        _ => "EIO",
+    }
 }

@@ -18,10 +18,14 @@ compile_error!("only 64-bit little-endian targets are supported");
 #[macro_use]
 mod error;
 
+// Modules that parse a file's bytes may not panic. In the others, a broken invariant should.
 pub mod catalog;
+#[deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
 pub mod codec;
+#[deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
 pub mod encoding;
 pub mod engine;
+#[deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
 pub mod formats;
 pub mod io;
 pub mod loader;
@@ -31,10 +35,11 @@ pub mod records;
 pub mod runtime;
 pub mod save;
 pub mod store;
+#[deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
 pub mod table;
 pub mod tensor;
 
-pub use error::{Context, Error, Result};
+pub use error::{Cause, Context, Error, Kind, Result};
 
 /// The messages of `proto/`.
 pub mod proto {

@@ -6,7 +6,7 @@ use smallvec::{SmallVec, smallvec};
 use super::{Encoding, Stored};
 use crate::runtime::interrupt;
 use crate::tensor::{DType, Dims, Region, RegionSet, Storage};
-use crate::{Error, Result};
+use crate::{Cause, Error, Result};
 
 pub struct Entry {
     pub name: String,
@@ -118,7 +118,11 @@ impl Entry {
         self.require_disjoint()?;
         let (saved, all) =
             (self.pieces.iter().map(|piece| piece.region.elements()).sum::<u64>(), self.elements());
-        ensure!(saved == all, DataLoss, "only {saved} of its {all} elements were saved");
+        if saved != all {
+            return Err(
+                err!(DataLoss, "only {saved} of its {all} elements were saved").because(Cause::NotSaved)
+            );
+        }
         Ok(())
     }
 
@@ -140,7 +144,8 @@ impl Entry {
                 return Err(err!(
                     DataLoss,
                     "stored slices {region} and {other} overlap (shards of two saves?)"
-                ));
+                )
+                .because(Cause::TwoSaves));
             }
         }
         Ok(set)

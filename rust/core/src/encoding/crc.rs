@@ -5,7 +5,7 @@
 
 use crc_fast::{CrcAlgorithm::Crc32Iscsi, Digest};
 
-use crate::Result;
+use crate::{Cause, Result};
 
 #[inline]
 pub fn of(bytes: &[u8]) -> u32 {
@@ -66,13 +66,12 @@ pub fn matches(masked: u32, crc: u32) -> bool {
 
 #[inline]
 pub fn expect(masked: u32, crc: u32) -> Result<()> {
+    if matches(masked, crc) {
+        return Ok(());
+    }
     let found = mask(crc);
-    ensure!(
-        matches(masked, crc),
-        DataLoss,
-        "checksum mismatch: expected {masked:#010x}, found {found:#010x}"
-    );
-    Ok(())
+    Err(err!(DataLoss, "checksum mismatch: expected {masked:#010x}, found {found:#010x}")
+        .because(Cause::ChecksumMismatch))
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use crate::catalog::{Catalog, Encoding, Entry, Piece};
 use crate::codec::values;
 use crate::runtime::interrupt;
 use crate::tensor::{DType, Storage};
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Kind, Result};
 
 pub struct Problem {
     /// The tensor that it makes unreadable, if it is about one.
@@ -34,8 +34,9 @@ pub fn check(catalog: &Catalog, path: &Path) -> Result<Vec<Problem>> {
         for verdict in std::iter::once(whole.in_tensor(&entry.name).in_file(path)).chain(pieces) {
             match verdict {
                 // A value that is beyond us is no damage.
-                Ok(()) | Err(Error::Unimplemented(_)) => {}
-                Err(error @ (Error::External(_) | Error::Cancelled)) => return Err(error),
+                Ok(()) => {}
+                Err(error) if error.kind == Kind::Unimplemented => {}
+                Err(error) if !error.is_about_content() => return Err(error),
                 Err(error) => problems.push(Problem { tensor: Some(entry.name.clone()), error }),
             }
         }

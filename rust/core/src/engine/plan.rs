@@ -9,7 +9,7 @@ use super::copy::verify_pieces;
 use crate::catalog::{Entry, Piece, Stored};
 use crate::io::Bytes;
 use crate::tensor::{Dims, Overlap, Region, Selection, check_shape};
-use crate::{Context, Error, Result};
+use crate::{Cause, Context, Kind, Result};
 
 pub struct Plan<'a> {
     pub entry: &'a Entry,
@@ -67,17 +67,16 @@ fn overlaps<'a>(entry: &'a Entry, selection: Option<&Selection>) -> Result<Vec<(
     let everything = Selection::from(&Region::whole(&entry.shape));
     let selection = selection.unwrap_or(&everything);
     let (bounds, shape) = (selection.bounds(&entry.shape)?, selection.shape());
-    check_shape(&shape, entry.dtype).map_err(|error| Error::InvalidArgument(error.to_string()))?;
+    check_shape(&shape, entry.dtype).map_err(|error| error.with_kind(Kind::InvalidArgument))?;
     let pieces = entry.pieces_meeting(&bounds)?.into_iter();
     let overlaps: Vec<_> =
         pieces.filter_map(|piece| Some((piece, Overlap::new(&piece.region, selection)?))).collect();
     let saved: u64 = overlaps.iter().map(|(_, overlap)| overlap.elements()).sum();
     let wanted: u64 = shape.iter().product();
-    ensure!(
-        saved == wanted,
-        DataLoss,
-        "only {saved} of the {wanted} elements asked for in {bounds} were saved"
-    );
+    if saved != wanted {
+        return Err(err!(DataLoss, "only {saved} of the {wanted} elements asked for in {bounds} were saved")
+            .because(Cause::NotSaved));
+    }
     Ok(overlaps)
 }
 

@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::{CHUNK_BYTES, Handle, Source, TASK_BYTES};
+use crate::Result;
 use crate::encoding::crc;
 use crate::runtime::parallel::{self, chunks};
-use crate::{Context, Result};
 
 pub struct Checksum {
     pub range: Range<u64>,
@@ -26,7 +26,8 @@ impl Checksum {
     /// Compares with the CRC that the caller found over `range`.
     #[inline]
     pub fn settle(&self, found: u32) -> Result<()> {
-        crc::expect(self.masked, found).at(|| format!("bytes {:?}", self.range))?;
+        crc::expect(self.masked, found)
+            .map_err(|error| error.at(format!("bytes {:?}", self.range)).at_offset(self.range.start))?;
         self.passed.store(true, Relaxed);
         Ok(())
     }

@@ -11,7 +11,7 @@ use memmap2::Mmap;
 
 use crate::memory::zeroed;
 use crate::store::sys;
-use crate::{Error, Result};
+use crate::{Cause, Error, Result};
 
 /// Bytes that can be read at any offset. Every range is checked before it sizes an allocation.
 pub trait ReadAt {
@@ -62,7 +62,9 @@ impl Handle {
             Self::Positional { file, len, path } => {
                 check_range(&range, *len)?;
                 sys::read_at(file, out, offset).map_err(|error| match error.kind() {
-                    ErrorKind::UnexpectedEof => err!(DataLoss, "the file has shrunk since it was opened"),
+                    ErrorKind::UnexpectedEof => {
+                        err!(DataLoss, "the file has shrunk since it was opened").because(Cause::Changed)
+                    }
                     _ => Error::io(path, error),
                 })
             }
@@ -158,5 +160,5 @@ pub(super) fn check_range(range: &Range<u64>, len: u64) -> Result<usize> {
 
 #[cold]
 fn past_end(range: &Range<u64>, len: u64) -> Error {
-    err!(DataLoss, "cut short: bytes {range:?} are needed, but there are only {len}")
+    err!(DataLoss, "cut short: bytes {range:?} are needed, but there are only {len}").because(Cause::CutShort)
 }

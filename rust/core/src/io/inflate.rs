@@ -6,7 +6,7 @@ use flate2::{Decompress, FlushDecompress, Status};
 
 use super::{CHUNK_BYTES, Handle, Source};
 use crate::runtime::interrupt;
-use crate::{Error, Result};
+use crate::{Cause, Error, Result};
 
 pub const GZIP_MAGIC: &[u8] = b"\x1f\x8b\x08";
 /// So much is inflated however well it was compressed.
@@ -120,7 +120,10 @@ impl Inflater {
                 Ok(Status::StreamEnd) => self.member = None,
                 Ok(_) if used + made > 0 => {}
                 Ok(_) => {
-                    self.failure = Some(err!(DataLoss, "the {name} stream is cut short at byte {offset}"))
+                    self.failure = Some(
+                        err!(DataLoss, "the {name} stream is cut short at byte {offset}")
+                            .because(Cause::CutShort),
+                    )
                 }
                 Err(error) => {
                     self.failure =

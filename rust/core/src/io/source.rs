@@ -10,7 +10,7 @@ use std::time::UNIX_EPOCH;
 use super::cache::Slot;
 use super::{Bytes, Handle, ReadAt, foreign, handle};
 use crate::store::{paths, sys};
-use crate::{Context, Error, Result};
+use crate::{Cause, Context, Error, Result};
 
 /// What tells one version of a file from another, also on another machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,9 +60,7 @@ impl Source {
     /// Like `file`, but an absent one only fails when it is needed.
     pub fn shard(path: &Path, mmap: bool) -> Result<Arc<Self>> {
         match Self::file(path, mmap) {
-            Err(Error::Io { source, .. }) if source.kind() == ErrorKind::NotFound => {
-                Ok(Self::new(path, Origin::Missing))
-            }
+            Err(error) if error.is_io(ErrorKind::NotFound) => Ok(Self::new(path, Origin::Missing)),
             other => other,
         }
     }
@@ -111,8 +109,8 @@ impl Source {
     pub fn require(&self, range: &Range<u64>) -> Result<()> {
         let size = self.size()?;
         handle::check_range(range, size).map(drop).map_err(|error| match self.foreign_kind() {
-            Some(kind) => err!(DataLoss, "{error}; the file is {kind}"),
-            None => err!(DataLoss, "{error} (an unfinished download or copy?)"),
+            Some(kind) => kind.explain(error),
+            None => error.noting("an unfinished download or copy?"),
         })
     }
 
@@ -122,9 +120,13 @@ impl Source {
             Origin::File { stamp, mmap, .. } => self.open(stamp.size, *mmap),
             Origin::Derived(make) => make().map(Handle::Memory),
             Origin::Missing if paths::with_suffix(&self.path, ".gz").exists() => {
-                Err(err!(DataLoss, "this shard is there only as a .gz file: run gunzip on it"))
+                Err(err!(DataLoss, "this shard is there only as a .gz file: run gunzip on it")
+                    .because(Cause::Gzipped))
             }
-            Origin::Missing => Err(err!(DataLoss, "this shard is missing (not copied, or renamed?)")),
+            Origin::Missing => {
+                Err(err!(DataLoss, "this shard is missing (not copied, or renamed?)")
+                    .because(Cause::MissingFile))
+            }
         })
     }
 
@@ -148,7 +150,7 @@ impl Source {
     }
 
     /// What the file is, if it is plainly something that we do not read.
-    pub fn foreign_kind(&self) -> Option<&'static str> {
+    pub fn foreign_kind(&self) -> Option<foreign::Foreign> {
         foreign::identify(&self.head(foreign::HEAD_BYTES).ok()?)
     }
 
@@ -175,7 +177,7 @@ impl Source {
 }
 
 fn changed() -> Error {
-    err!(DataLoss, "the file was changed or removed after the reader opened it")
+    err!(DataLoss, "the file was changed or removed after the reader opened it").because(Cause::Changed)
 }
 
 #[cfg(unix)]

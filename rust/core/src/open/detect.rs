@@ -6,7 +6,7 @@ use crate::formats::{Format, graph, package, safetensors, state_file, v1};
 use crate::io::{Compression, GZIP_MAGIC, Source, Stream, foreign};
 use crate::records::tfrecord;
 use crate::table::{self, Table};
-use crate::{Error, Result};
+use crate::{Cause, Error, Result};
 
 /// Enough to get past a function library that comes before a graph's first node.
 const HEAD_BYTES: u64 = 64 << 10;
@@ -31,7 +31,7 @@ pub fn unpacked(source: &Arc<Source>) -> Result<Arc<Source>> {
         return Err(records_not_tensors());
     }
     if let Some(kind) = stream.peek(foreign::HEAD_BYTES).ok().and_then(foreign::identify) {
-        return Err(err!(Format, "not a tensor file: unzipped, the file is {kind}"));
+        return Err(kind.refusal("a tensor file, once unzipped"));
     }
     Ok(Compression::Gzip.inflated(source, ALWAYS_INFLATED_BYTES))
 }
@@ -61,7 +61,7 @@ pub fn detect(source: &Arc<Source>) -> Result<Kind> {
 
 fn refusal(source: &Source, head: &[u8]) -> Error {
     if let Some(kind) = source.foreign_kind() {
-        return err!(Format, "not a tensor file: the file is {kind}");
+        return kind.refusal("a tensor file");
     }
     if tfrecord::starts_like_records(head) {
         return records_not_tensors();
@@ -74,11 +74,13 @@ fn refusal(source: &Source, head: &[u8]) -> Error {
         return err!(
             DataLoss,
             "the checkpoint has no footer: it is cut short (an unfinished download?) or damaged"
-        );
+        )
+        .because(Cause::CutShort);
     }
     match source.path().extension().and_then(|suffix| suffix.to_str()) {
         Some("pbmm") => {
             err!(DataLoss, "no package directory: the file is cut short (an unfinished download?) or damaged")
+                .because(Cause::CutShort)
         }
         _ => err!(Format, "not a checkpoint, package, frozen graph or safetensors file"),
     }
@@ -86,4 +88,5 @@ fn refusal(source: &Source, head: &[u8]) -> Error {
 
 fn records_not_tensors() -> Error {
     err!(Format, "not a tensor file: the file holds TFRecords, which TFRecords and the records command read")
+        .because(Cause::HoldsRecords)
 }

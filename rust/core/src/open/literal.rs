@@ -7,7 +7,7 @@ use crate::catalog::{Entry, Stored};
 use crate::engine::{self, Plan, Verify};
 use crate::io::Source;
 use crate::tensor::{DType, check_shape};
-use crate::{Context, Error, Result};
+use crate::{Context, Kind, Result};
 
 pub struct LiteralReader {
     pub source: Arc<Source>,
@@ -31,7 +31,7 @@ impl LiteralReader {
     /// Moves past the next array and describes it. If it is not all there, the cursor stays.
     pub fn advance(&self, dtype: DType, shape: &[u64]) -> Result<Entry> {
         ensure!(dtype.size() > 0, InvalidArgument, "a literal cannot have dtype {dtype}");
-        check_shape(shape, dtype).map_err(|error| Error::InvalidArgument(error.to_string()))?;
+        check_shape(shape, dtype).map_err(|error| error.with_kind(Kind::InvalidArgument))?;
         let (len, size) = (shape.iter().product::<u64>() * dtype.size(), self.source.size()?);
         let moved =
             self.cursor.fetch_update(Relaxed, Relaxed, |at| at.checked_add(len).filter(|&end| end <= size));

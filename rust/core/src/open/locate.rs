@@ -11,7 +11,7 @@ use crate::formats::{Format, file_names as shards, state_file};
 use crate::io::{GZIP_MAGIC, Source};
 use crate::store::paths;
 use crate::table::has_magic;
-use crate::{Context, Error, Result};
+use crate::{Cause, Context, Error, Result};
 
 const LISTED_CANDIDATES: usize = 20;
 
@@ -143,12 +143,19 @@ impl Search {
             ))
             .in_file(path),
             // The rest of a set may be sound though this shard is not.
-            (Ok(Kind::Tensors(Format::V1)) | Err(Error::DataLoss(_)), Some(shard), _) => {
+            (Err(error), Some(shard), _) if error.kind == crate::Kind::DataLoss => {
+                Ok(Target::sharded(&shard, Some(shard.number as usize)))
+            }
+            (Ok(Kind::Tensors(Format::V1)), Some(shard), _) => {
                 Ok(Target::sharded(&shard, Some(shard.number as usize)))
             }
             (Ok(Kind::Tensors(format)), ..) => Ok(Target::single(format, path)),
             // A graph need not start as we expect, and its parser has the last word.
-            (Err(Error::Format(_)), ..) if self.format == Some(Format::Graph) && is_plain(path) => {
+            (Err(error), ..)
+                if error.kind == crate::Kind::Format
+                    && self.format == Some(Format::Graph)
+                    && is_plain(path) =>
+            {
                 Ok(Target::single(Format::Graph, path))
             }
             (Err(error), ..) => Err(error),
@@ -177,7 +184,11 @@ impl Search {
         let found = self.candidates(&files);
         match (stale, found) {
             // Any other checkpoint here might be an earlier step, so none is taken in its place.
-            (Some(stale), found) => Err(err!(DataLoss, "{stale}{}", offer(&found.unwrap_or_default()))),
+            (Some(stale), found) => {
+                let mut stale = stale;
+                stale.message += &offer(&found.unwrap_or_default());
+                Err(stale)
+            }
             (None, found) => only(folder, found?)?.ok_or_else(|| {
                 err!(Format, "{}: the folder holds no checkpoint or other tensor file", folder.display())
             }),
@@ -190,7 +201,7 @@ impl Search {
             let source = unpacked(&Source::file(state, false)?)?;
             ensure!(source.size()? <= state_file::MAX_BYTES, Format, "too large for a state file");
             if let Some(kind) = source.foreign_kind() {
-                return Err(err!(Format, "the state file is {kind}"));
+                return Err(err!(Format, "the state file is {}", kind.description).because(kind.cause));
             }
             state_file::latest(&source.head(state_file::MAX_BYTES)?)
         };
@@ -203,11 +214,14 @@ impl Search {
             if let Some(target) = self.direct().named(&paths::absolute(&path)?)? {
                 return Ok(Ok((path, Target { preferred: None, ..target })));
             }
-            if let lost_index @ Error::DataLoss(_) = nothing_at(&path) {
+            let lost_index = nothing_at(&path);
+            if lost_index.kind == crate::Kind::DataLoss {
                 return Ok(Err(lost_index));
             }
         }
-        Ok(Err(err!(DataLoss, "it names the checkpoint {named:?}, which is not there").at(state.display())))
+        Ok(Err(err!(DataLoss, "it names the checkpoint {named:?}, which is not there")
+            .because(Cause::StaleStateFile)
+            .in_file(state)))
     }
 
     /// The distinct checkpoints among these files or, if there are none, the other tensor files.
@@ -235,10 +249,10 @@ impl Search {
                 }
                 Ok(_) => {}
                 // A damaged checkpoint may be the one that is meant, so no other is taken in its place.
-                Err(error @ Error::DataLoss(_)) if position < plain.len() => {
+                Err(error) if error.kind == crate::Kind::DataLoss && position < plain.len() => {
                     return Err(error);
                 }
-                Err(error @ (Error::External(_) | Error::Cancelled)) => return Err(error),
+                Err(error) if error.is_interruption() => return Err(error),
                 Err(error) if files.len() == 1 || shards::prefix_of(file).is_some() => failure = Some(error),
                 Err(_) => {}
             }
@@ -299,7 +313,8 @@ fn no_index(prefix: &Path) -> Error {
     } else {
         "it was not copied, or a sharded save still needs merge_shards"
     };
-    err!(DataLoss, "{}: the checkpoint's index is missing; {cause}", index.display())
+    let reason = if paths::with_suffix(&index, ".gz").exists() { Cause::Gzipped } else { Cause::MissingFile };
+    err!(DataLoss, "the checkpoint's index is missing; {cause}").because(reason).in_file(&index)
 }
 
 fn nothing_at(path: &Path) -> Error {

@@ -14,7 +14,7 @@ use crate::formats::{Format, graph, package, safetensors, v1, v2};
 use crate::io::{Bytes, Source, Stamp};
 use crate::memory::zeroed;
 use crate::tensor::Selection;
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Kind, Result};
 
 #[derive(Clone, Copy)]
 pub struct ReadOptions {
@@ -113,7 +113,11 @@ impl Reader {
         }
         let catalog = self.catalog()?;
         match (catalog.get(name), catalog.gaps.first()) {
-            (None, Some(gap)) => Err(err!(DataLoss, "{gap}; tensor {name:?} is in no part that can be read")),
+            (None, Some(gap)) => Err(gap
+                .clone()
+                .with_kind(Kind::DataLoss)
+                .in_tensor(name)
+                .noting("the tensor is in no part that can be read")),
             (found, _) => Ok(found),
         }
     }
@@ -138,7 +142,7 @@ impl Reader {
         }
         let (entry, catalog) = (self.entry(name)?, self.catalog()?);
         Plan::new(entry, selection, &self.path).map_err(|error| match (error, catalog.gaps.first()) {
-            (Error::DataLoss(message), Some(gap)) => err!(DataLoss, "{message}; {gap}"),
+            (error, Some(gap)) if error.kind == Kind::DataLoss => error.noting(gap),
             (error, _) => error,
         })
     }
@@ -175,6 +179,6 @@ impl Reader {
         let near: Vec<_> = near.iter().map(|known| format!("{known:?}")).collect();
         let hint =
             if near.is_empty() { String::new() } else { format!("; did you mean {}?", near.join(" or ")) };
-        err!(NotFound, "{}: no tensor {name:?}{hint}", self.path.display())
+        err!(NotFound, "no tensor {name:?}{hint}").in_file(&self.path).in_tensor(name)
     }
 }

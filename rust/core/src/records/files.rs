@@ -9,7 +9,7 @@ use crate::io::cache::MAX_INFLATED_BYTES;
 use crate::io::{ALWAYS_INFLATED_BYTES, Compression, Source, Stream};
 use crate::runtime::parallel;
 use crate::store::paths;
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Kind, Result};
 
 /// Finds a file's compression from its content.
 pub type Detector = fn(&Arc<Source>) -> Result<Option<Compression>>;
@@ -100,7 +100,7 @@ pub(super) fn scan_all<T: Send>(
             if bytes <= MAX_INFLATED_BYTES / 8 {
                 match Stream::new(file.plain()?, None) {
                     // A stream still gives the records before the damage.
-                    Err(Error::DataLoss(_) | Error::Unimplemented(_) | Error::OutOfMemory(_)) => {}
+                    Err(error) if error.is_about_content() || error.kind == Kind::OutOfMemory => {}
                     opened => return opened,
                 }
             }

@@ -74,7 +74,7 @@ impl FixedRecords {
         for file in &files {
             if file.compression().in_file(file.path())?.is_none() {
                 let explain = |error: crate::Error| match file.source.foreign_kind() {
-                    Some(kind) => err!(DataLoss, "{error}; the file is {kind}"),
+                    Some(kind) => kind.explain(error),
                     None => error,
                 };
                 layout.count(file.source.size()?).map_err(explain).in_file(file.path())?;
@@ -182,8 +182,7 @@ impl Records for FixedRecords {
             }
         }
         place.record += len as u64;
-        let failure =
-            failure.map(|error| Err(error.at(format!("{}: record {}", file.path().display(), place.record))));
+        let failure = failure.map(|error| Err(error.in_file(file.path()).in_record(place.record)));
         Ok(std::iter::once(Ok(Step::Records(Batch::flat(
             len,
             columns.into_iter().map(|bytes| Values::Plain(bytes.into())),

@@ -2,9 +2,11 @@
 
 mod batch;
 mod cursor;
+#[deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
 pub mod example;
 mod files;
 mod fixed;
+#[deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
 pub mod tfrecord;
 
 pub use batch::{Batch, Column, Values};

@@ -58,7 +58,7 @@ impl Drop for Shield {
 pub fn check() -> Result<()> {
     let mut watch = WATCH.take();
     let result = match &watch {
-        Some(Watch::Flag(stop)) if stop.load(Ordering::Relaxed) => Err(Error::Cancelled),
+        Some(Watch::Flag(stop)) if stop.load(Ordering::Relaxed) => Err(Error::cancelled()),
         Some(Watch::Poll(poll)) if poll_is_due() => {
             poll().inspect_err(|error| watch = Some(Watch::Failed(error.clone())))
         }

@@ -100,7 +100,9 @@ fn with_helpers<R: Send>(helpers: usize, drain: impl Fn() -> Done<R> + Sync) -> 
         }
         drop(sender);
         let mut done = drain();
-        if let Some((_, Err(error @ (Error::External(_) | Error::Cancelled)))) = done.last() {
+        if let Some((_, Err(error))) = done.last()
+            && error.is_interruption()
+        {
             return Err(halt(error.clone()));
         }
         loop {

@@ -19,7 +19,7 @@ use crate::proto::BundleEntry;
 use crate::store::paths::{self, with_suffix};
 use crate::store::publish::Folder;
 use crate::table::Table;
-use crate::{Context, Error, Result};
+use crate::{Context, Kind, Result};
 
 /// Returns whether there were parts to merge.
 pub fn merge(prefix: &Path) -> Result<bool> {
@@ -100,11 +100,9 @@ pub fn require_complete(shards: &[Shard]) -> Result<u32> {
 pub fn check_set(catalog: &Catalog, path: &Path) -> Result<()> {
     for entry in catalog.all()? {
         // Slices that clash are the writers' mistake rather than damage.
-        let clash =
-            entry.require_readable().and_then(|()| entry.require_disjoint()).map_err(|error| match error {
-                Error::DataLoss(message) => Error::InvalidArgument(message),
-                other => other,
-            });
+        let clash = entry.require_readable().and_then(|()| entry.require_disjoint()).map_err(|error| {
+            if error.kind == Kind::DataLoss { error.with_kind(Kind::InvalidArgument) } else { error }
+        });
         clash.and_then(|()| entry.require_cover()).in_tensor(&entry.name).in_file(path)?;
         for piece in &entry.pieces {
             let stored = piece.stored(entry)?;

@@ -8,7 +8,7 @@ use crate::formats::package::PackageWriter;
 use crate::formats::v2::BundleWriter;
 use crate::formats::{Format, Item, safetensors, v1};
 use crate::tensor::{DType, Dims, Region, RegionSet, check_shape};
-use crate::{Context, Error, Result};
+use crate::{Context, Kind, Result};
 
 /// What has been added so far.
 #[derive(Default)]
@@ -47,7 +47,7 @@ impl Ledger {
 
     fn check(&self, item: &Item, options: WriteOptions) -> Result<()> {
         let Item { dtype, shape, region, .. } = item;
-        check_shape(shape, *dtype).map_err(|error| Error::InvalidArgument(error.to_string()))?;
+        check_shape(shape, *dtype).map_err(|error| error.with_kind(Kind::InvalidArgument))?;
         ensure!(
             region.is_within(shape),
             InvalidArgument,

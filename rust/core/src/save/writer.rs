@@ -86,7 +86,7 @@ impl Writer {
     }
 
     fn broken(&self) -> Error {
-        err!(InvalidArgument, "{}: an earlier write failed, so the writer was aborted", self.path.display())
+        err!(InvalidArgument, "an earlier write failed, so the writer was aborted").in_file(&self.path)
     }
 
     /// Adds the `last` items and publishes. Given at this point, they never need a spool.

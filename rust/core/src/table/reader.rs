@@ -11,7 +11,7 @@ use crate::encoding::varint;
 use crate::io::{Bytes, Checksum, ReadAt, Source};
 use crate::memory::zeroed;
 use crate::runtime::interrupt;
-use crate::{Context, Result};
+use crate::{Cause, Context, Result};
 
 /// Snappy's longest copy makes 64 bytes of 3.
 const MAX_SNAPPY_EXPANSION: usize = 22;
@@ -55,11 +55,12 @@ impl Table {
     pub fn open(source: Arc<Source>) -> Result<Self> {
         if !has_magic(&source)? {
             return Err(match source.foreign_kind() {
-                Some(kind) => err!(Format, "not a checkpoint: the file is {kind}"),
+                Some(kind) => kind.refusal("a checkpoint"),
                 None => err!(
                     DataLoss,
                     "no table footer: the file is cut short (an unfinished download?) or damaged"
-                ),
+                )
+                .because(Cause::CutShort),
             });
         }
         let footer_start = source.size()? - FOOTER_BYTES;

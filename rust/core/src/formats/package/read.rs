@@ -12,7 +12,7 @@ use crate::formats::graph;
 use crate::io::{ReadAt, Source};
 use crate::proto::PackageDirectory;
 use crate::tensor::{DType, shape_from_proto};
-use crate::{Context, Error, Result};
+use crate::{Cause, Context, Kind, Result};
 
 /// From the seal's magic to the end of the file: magic, a 3-byte tag, the checksum, the offset.
 const SEAL_TAIL: u64 = 8 + 3 + 4 + 8;
@@ -68,8 +68,9 @@ impl Directory {
 
 pub fn read(source: &Arc<Source>) -> Result<Catalog> {
     let directory = Directory::find(source)?;
-    let directory =
-        directory.ok_or_else(|| err!(DataLoss, "no package directory: the file is cut short or damaged"))?;
+    let directory = directory.ok_or_else(|| {
+        err!(DataLoss, "no package directory: the file is cut short or damaged").because(Cause::CutShort)
+    })?;
     let listed = &directory.message.elements;
     // Before TensorFlow 1.14 a region simply ran up to the next.
     let has_lengths = directory.is_sealed || listed.iter().any(|element| element.length > 0);
@@ -104,7 +105,10 @@ pub fn read(source: &Arc<Source>) -> Result<Catalog> {
                 graph = Some(stored.clone());
             }
             // These are the very bytes that were added, so they are no graph rather than a damaged one.
-            Err(Error::DataLoss(_)) if stored.checksum.is_some() && stored.pending().is_none() => {}
+            Err(error)
+                if error.kind == Kind::DataLoss
+                    && stored.checksum.is_some()
+                    && stored.pending().is_none() => {}
             Err(error) if error.is_about_content() => {
                 claimed.extend(untyped.iter().map(|(name, ..)| name.clone()));
                 gaps.push(error);

@@ -16,7 +16,7 @@ use crate::io::{Handle, ReadAt, Source};
 use crate::proto::{self, slice_file_header};
 use crate::table::{Found, Table};
 use crate::tensor::{DType, Storage, shape_from_proto};
-use crate::{Context, Error, Result};
+use crate::{Cause, Context, Result};
 
 /// Tells a V1 table from a V2 index by the value of the empty key, whose field 1 is a number there.
 pub fn is_header(value: &[u8]) -> bool {
@@ -29,7 +29,7 @@ pub fn read(shards: &[Arc<Source>]) -> Result<Catalog> {
     for shard in shards {
         match list(shard).in_file(shard.path()) {
             Ok(listed) => listed.into_iter().for_each(|entry| merge(&mut entries, entry, shard)),
-            Err(error @ (Error::External(_) | Error::Cancelled)) => return Err(error),
+            Err(error) if !error.is_about_content() => return Err(error),
             Err(error) => gaps.push(error),
         }
     }
@@ -78,11 +78,10 @@ fn merge(entries: &mut BTreeMap<String, Entry>, more: Entry, shard: &Source) {
     } else {
         let (ours, theirs) =
             (format!("{} {:?}", entry.dtype, entry.shape), format!("{} {:?}", more.dtype, more.shape));
-        entry.spoil(err!(
-            DataLoss,
-            "it is {ours}, but {theirs} in {} (shards of two saves?)",
-            shard.path().display()
-        ));
+        entry.spoil(
+            err!(DataLoss, "it is {ours}, but {theirs} in {} (shards of two saves?)", shard.path().display())
+                .because(Cause::TwoSaves),
+        );
     }
 }
 

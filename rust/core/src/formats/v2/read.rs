@@ -34,8 +34,11 @@ pub fn read(index: &Arc<Source>, shards: impl FnOnce(u32) -> Result<Vec<Arc<Sour
                     ..Default::default()
                 };
                 message.merge(value)?;
-                entries
-                    .push(parser.entry(key, &message).at(|| format!("tensor \"{}\"", key.escape_ascii()))?);
+                entries.push(
+                    parser
+                        .entry(key, &message)
+                        .map_err(|error| error.in_tensor(&key.escape_ascii().to_string()))?,
+                );
             }
             Ok(())
         })?;

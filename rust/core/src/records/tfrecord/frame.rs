@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::encoding::crc;
 use crate::io::{Compression, GZIP_MAGIC, Source, Stream};
-use crate::{Error, Result};
+use crate::{Cause, Error, Kind, Result};
 
 pub const HEADER: u64 = 12;
 /// The bytes of a record that are not payload.
@@ -31,7 +31,7 @@ pub fn next_len(stream: &mut Stream) -> Result<Option<u64>> {
         Some(len) => Ok(Some(len)),
         None if ahead.is_empty() => Ok(None),
         None if (ahead.len() as u64) < HEADER => Err(cut_short(HEADER, ahead.len() as u64)),
-        None => Err(err!(DataLoss, "the checksum of its length does not match")),
+        None => Err(err!(DataLoss, "the checksum of its length does not match").because(Cause::NoHeader)),
     }
 }
 
@@ -60,16 +60,17 @@ pub fn cut_short(needed: u64, left: u64) -> Error {
         DataLoss,
         "cut short: {needed} bytes are needed, but {left} are left (an unfinished download or write?)"
     )
+    .because(Cause::CutShort)
 }
 
 /// Says which record an error is about. A first record that fails may mean another kind of file.
 #[cold]
 pub fn blame(error: Error, source: &Source, record: u64, offset: u64) -> Error {
-    let error = match source.foreign_kind().filter(|_| offset == 0 && matches!(error, Error::DataLoss(_))) {
-        Some(kind) => err!(DataLoss, "{error}; the file is {kind}"),
+    let error = match source.foreign_kind().filter(|_| offset == 0 && error.kind == Kind::DataLoss) {
+        Some(kind) => kind.explain(error),
         None => error,
     };
-    error.at(format!("{}: record {record} at offset {offset}", source.path().display()))
+    error.in_file(source.path()).in_record(record).at_offset(offset)
 }
 
 /// Two bytes make a zlib header by chance too often, so what they inflate to has to fit as well.
@@ -85,7 +86,7 @@ pub fn detect(source: &Arc<Source>) -> Result<Option<Compression>> {
         return Ok(Some(Compression::Zlib));
     }
     match source.foreign_kind() {
-        Some(kind) => Err(err!(Format, "not a TFRecord file: the file is {kind}")),
+        Some(kind) => Err(kind.refusal("a TFRecord file")),
         // A length has high bytes of zero. Without them, this is more likely damaged zlib.
         None if matches!(head[..], [0x78, 0x01 | 0x5e | 0x9c | 0xda, _, _, _, ref high @ ..] if !high.starts_with(&[0; 3])) => {
             Ok(Some(Compression::Zlib))

@@ -10,7 +10,7 @@ use crate::io::{Output, Source, Stream, inflation_limit};
 use crate::proto::RecordIndex;
 use crate::records::RecordFile;
 use crate::runtime::interrupt;
-use crate::{Error, Result};
+use crate::{Error, Kind, Result};
 
 const VERSION: u32 = 1;
 
@@ -48,7 +48,7 @@ impl FileIndex {
             Ok(())
         };
         let damage = match hop(&mut offsets) {
-            Err(error @ Error::DataLoss(_)) => Some(error),
+            Err(error) if error.kind == Kind::DataLoss => Some(error),
             other => other.map(|()| None)?,
         };
         offsets.shrink_to_fit();

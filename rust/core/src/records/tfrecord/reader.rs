@@ -13,7 +13,7 @@ use crate::records::example::Schema;
 use crate::records::files::scan_all;
 use crate::records::{Batch, Counts, Place, RecordFile, Records, STREAM_BYTES, STREAM_RECORDS, Step, Values};
 use crate::runtime::{cpu, parallel};
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Kind, Result};
 
 /// Bytes of a large gather that one thread takes at a time.
 const TASK_BYTES: u64 = 1 << 20;
@@ -201,7 +201,7 @@ impl Records for TfRecords {
         }
         let (batch, failure) = self.decode(&records, |_| Ok(()));
         let last = match (failure, damage) {
-            (None, Some(damage @ Error::DataLoss(_))) if salvage => {
+            (None, Some(damage)) if salvage && damage.kind == Kind::DataLoss => {
                 Some(Ok(Step::Lost(skip(place, damage)?)))
             }
             (failure, damage) => failure.or(damage).map(Err),
@@ -215,11 +215,11 @@ fn skip(place: &mut Place, damage: Error) -> Result<Error> {
     let start = place.stream.position();
     place.record += 1;
     match pass_damage(place) {
-        Ok(()) => Ok(err!(DataLoss, "{damage}; {} bytes were skipped", place.stream.position() - start)),
+        Ok(()) => Ok(damage.noting(format!("{} bytes were skipped", place.stream.position() - start))),
         // A compressed stream cannot be picked up again.
         Err(error) if error.is_about_content() => {
             place.has_ended = true;
-            Ok(err!(DataLoss, "{damage}; the rest of the file is lost"))
+            Ok(damage.noting("the rest of the file is lost"))
         }
         Err(error) => Err(error),
     }

@@ -3,7 +3,7 @@
 use super::frame::{self, HEADER, OVERHEAD};
 use crate::records::Place;
 use crate::runtime::interrupt;
-use crate::{Error, Result};
+use crate::{Kind, Result};
 
 /// False headers can claim the same bytes again and again. So checksumming for nothing is rationed:
 /// this many times the bytes passed so far, and a start.
@@ -16,7 +16,7 @@ pub fn pass_damage(place: &mut Place) -> Result<()> {
     if let Some(len) = frame::parse_header(stream.peek(HEADER)?) {
         let size = len + OVERHEAD;
         let is_whole = match frame::peek(stream, len) {
-            Err(Error::DataLoss(_)) => false,
+            Err(error) if error.kind == Kind::DataLoss => false,
             other => other.map(|_| true)?,
         };
         if is_whole {
