@@ -14,8 +14,8 @@ pub struct TableBuilder {
     output: Output,
     block: BlockBuilder,
     index: BlockBuilder,
-    /// The last closed block, whose index key depends on the key that comes next.
-    unindexed: Option<Vec<u8>>,
+    /// The handle of the last closed block. It enters the index once the next key is known.
+    pending_handle: Option<Vec<u8>>,
 }
 
 impl TableBuilder {
@@ -24,7 +24,7 @@ impl TableBuilder {
             output,
             block: BlockBuilder::new(RESTART_INTERVAL),
             index: BlockBuilder::new(1),
-            unindexed: None,
+            pending_handle: None,
         }
     }
 
@@ -33,13 +33,14 @@ impl TableBuilder {
         self.start_entry(key, value.len() as u64)?;
         self.block.bytes.extend_from_slice(value);
         if self.block.size() >= BLOCK_BYTES {
-            self.close_block(self.output.position(), 0)?;
+            self.close_block()?;
         }
         Ok(())
     }
 
-    /// Adds a value of `head` and then `len` bytes, which `write` sends straight to the file and
-    /// returns the CRC of. `len` must be at least `BLOCK_BYTES`, so that the entry ends its block.
+    /// Adds a value that consists of `head` and then `len` more bytes. `write` sends those bytes straight
+    /// to the file and returns their CRC. `len` must be at least `BLOCK_BYTES`, so that the entry ends
+    /// its block.
     pub fn add_large(
         &mut self,
         key: &[u8],
@@ -49,21 +50,32 @@ impl TableBuilder {
     ) -> Result<()> {
         self.start_entry(key, head.len() as u64 + len)?;
         self.block.bytes.extend_from_slice(head);
-        let (start, before) = (self.output.position(), std::mem::take(&mut self.block.bytes));
-        self.output.write(&before)?;
-        let so_far = crc::combine(crc::of(&before), write(&mut self.output)?, len);
-        self.close_block(start, so_far)
+
+        let start = self.output.position();
+        let buffered = std::mem::take(&mut self.block.bytes);
+        self.output.write(&buffered)?;
+        let value_crc = write(&mut self.output)?;
+        let crc_so_far = crc::combine(crc::of(&buffered), value_crc, len);
+
+        let restart_points = self.block.finish();
+        let handle = self.write_block_end(start, crc_so_far, restart_points)?;
+        self.pending_handle = Some(handle);
+        Ok(())
     }
 
     pub fn finish(mut self) -> Result<Staged> {
         if !self.block.is_empty() {
-            self.close_block(self.output.position(), 0)?;
+            self.close_block()?;
         }
-        self.index_block(successor(&self.block.last_key));
-        let mut footer = Vec::new();
-        for block in [BlockBuilder::new(1).finish(), self.index.finish()] {
-            footer.extend(self.end_block(self.output.position(), 0, block)?);
+        if let Some(handle) = self.pending_handle.take() {
+            self.add_to_index(&successor(&self.block.last_key), &handle);
         }
+        let metaindex = BlockBuilder::new(1).finish();
+        let metaindex_handle = self.write_block(metaindex)?;
+        let index = self.index.finish();
+        let index_handle = self.write_block(index)?;
+
+        let mut footer = [metaindex_handle, index_handle].concat();
         footer.resize(FOOTER_BYTES as usize - MAGIC.len(), 0);
         footer.extend(MAGIC);
         self.output.write(&footer)?;
@@ -71,60 +83,81 @@ impl TableBuilder {
     }
 
     fn start_entry(&mut self, key: &[u8], value_len: u64) -> Result<()> {
-        let is_first = self.block.is_empty() && self.unindexed.is_none();
+        let is_first = self.block.is_empty() && self.pending_handle.is_none();
         ensure!(is_first || key > &self.block.last_key[..], InvalidArgument, "table keys must ascend");
         ensure!(
             value_len < 1 << 31,
             InvalidArgument,
             "a table value of {value_len} bytes is over the 2 GiB limit"
         );
-        if key.len() as u64 + value_len >= 2 * BLOCK_BYTES && !self.block.is_empty() {
-            self.close_block(self.output.position(), 0)?;
+        let needs_own_block = key.len() as u64 + value_len >= 2 * BLOCK_BYTES;
+        if needs_own_block && !self.block.is_empty() {
+            self.close_block()?;
         }
-        if self.unindexed.is_some() {
-            self.index_block(separator(&self.block.last_key, key));
+        if let Some(handle) = self.pending_handle.take() {
+            self.add_to_index(&separator(&self.block.last_key, key), &handle);
         }
         self.block.start_entry(key, value_len);
         Ok(())
     }
 
-    fn index_block(&mut self, key: Vec<u8>) {
-        if let Some(handle) = self.unindexed.take() {
-            self.index.start_entry(&key, handle.len() as u64);
-            self.index.bytes.extend(handle);
-        }
+    fn add_to_index(&mut self, key: &[u8], handle: &[u8]) {
+        self.index.start_entry(key, handle.len() as u64);
+        self.index.bytes.extend_from_slice(handle);
     }
 
-    fn close_block(&mut self, start: u64, crc_so_far: u32) -> Result<()> {
-        let rest = self.block.finish();
-        self.unindexed = Some(self.end_block(start, crc_so_far, rest)?);
+    fn close_block(&mut self) -> Result<()> {
+        let block = self.block.finish();
+        let handle = self.write_block(block)?;
+        self.pending_handle = Some(handle);
         Ok(())
     }
 
-    /// Writes the rest of the block that began at `start`, and its trailer. Returns its handle.
-    fn end_block(&mut self, start: u64, crc_so_far: u32, mut rest: Vec<u8>) -> Result<Vec<u8>> {
+    /// Writes a whole block and its trailer. Returns the block's handle.
+    fn write_block(&mut self, block: Vec<u8>) -> Result<Vec<u8>> {
+        self.write_block_end(self.output.position(), 0, block)
+    }
+
+    /// Writes the rest of the block that began at `start`, and its trailer. Returns the block's handle.
+    fn write_block_end(&mut self, start: u64, crc_so_far: u32, mut rest: Vec<u8>) -> Result<Vec<u8>> {
+        let block_len = self.output.position() + rest.len() as u64 - start;
+        rest.push(PLAIN);
+        let checksum = crc::mask(crc::extend(crc_so_far, &rest));
+        rest.extend(checksum.to_le_bytes());
+        self.output.write(&rest)?;
+
         let mut handle = Vec::new();
         varint::put(&mut handle, start);
-        varint::put(&mut handle, self.output.position() + rest.len() as u64 - start);
-        rest.push(PLAIN);
-        rest.extend(crc::mask(crc::extend(crc_so_far, &rest)).to_le_bytes());
-        self.output.write(&rest)?;
+        varint::put(&mut handle, block_len);
         Ok(handle)
     }
 }
 
-/// A short key from `last` up to, but not including, `next`.
+/// A short key that is at least `last` and below `next`.
 fn separator(last: &[u8], next: &[u8]) -> Vec<u8> {
-    match last.iter().zip(next).enumerate().find(|(_, (a, b))| a != b) {
-        Some((at, (&a, &b))) if b - a > 1 => last.iter().take(at).copied().chain([a + 1]).collect(),
-        _ => last.to_vec(),
+    let mut key = Vec::new();
+    for (&low, &high) in last.iter().zip(next) {
+        if low != high {
+            if high - low > 1 {
+                key.push(low + 1);
+                return key;
+            }
+            break;
+        }
+        key.push(low);
     }
+    last.to_vec()
 }
 
-/// A short key that is not below `last`.
+/// A short key that is at least `last`.
 fn successor(last: &[u8]) -> Vec<u8> {
-    match last.iter().enumerate().find(|(_, byte)| **byte != 0xff) {
-        Some((at, byte)) => last.iter().take(at).copied().chain([byte + 1]).collect(),
-        None => last.to_vec(),
+    let mut key = Vec::new();
+    for &byte in last {
+        if byte != 0xff {
+            key.push(byte + 1);
+            break;
+        }
+        key.push(byte);
     }
+    key
 }
