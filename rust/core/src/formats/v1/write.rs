@@ -1,4 +1,5 @@
 //! Writes one V1 file, from all its items at once: the listing comes first, and keys must ascend.
+#![allow(clippy::indexing_slicing, clippy::expect_used)]
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -21,6 +22,12 @@ use crate::{Context, Result};
 const MAX_MESSAGE_BYTES: u64 = 1 << 31;
 /// Bytes of elements that one thread encodes at a time.
 const PART_BYTES: u64 = 1 << 20;
+/// What TensorFlow adds to its estimate of a message, for the headers.
+const HEADER_ESTIMATE: u64 = 1024;
+
+/// The fields of a saved slice that identify it.
+const SLICE_NAME: u64 = 1;
+const SLICE_EXTENTS: u64 = 2;
 
 /// TensorFlow's estimate of an element's encoded size, for the dtypes that it restores from V1.
 fn element_estimate(dtype: DType) -> Option<u64> {
@@ -35,22 +42,29 @@ fn element_estimate(dtype: DType) -> Option<u64> {
     }
 }
 
-/// One stored slice: all of an item, or consecutive elements of one that is over the bound.
-struct Cut<'a> {
+/// One stored slice: a whole item, or consecutive elements of an item that is over `MAX_MESSAGE_BYTES`.
+struct SavedSlice<'a> {
     item: &'a Item<'a>,
     region: Region,
+    /// The same elements as `region`, by their positions in the item.
     elements: Range<u64>,
+}
+
+/// The elements of a slice that one thread encodes at a time.
+struct Part {
+    elements: Range<u64>,
+    encoded_len: u64,
 }
 
 pub fn check(item: &Item, tf_exact: bool) -> Result<()> {
     let dtype = item.dtype;
-    // TensorFlow restores these two, but cannot save them.
-    let is_held =
-        element_estimate(dtype).is_some() && !(tf_exact && matches!(dtype.name(), "uint32" | "uint64"));
-    ensure!(is_held, InvalidArgument, "a V1 checkpoint cannot hold dtype {dtype}");
-    let cuts = Cut::all(item)?;
+    let tf_restores = element_estimate(dtype).is_some();
+    let tf_saves = tf_restores && !matches!(dtype.name(), "uint32" | "uint64");
+    let is_supported = if tf_exact { tf_saves } else { tf_restores };
+    ensure!(is_supported, InvalidArgument, "a V1 checkpoint cannot hold dtype {dtype}");
+    let saved_slices = SavedSlice::split(item)?;
     ensure!(
-        !tf_exact || cuts.len() == 1,
+        !tf_exact || saved_slices.len() == 1,
         InvalidArgument,
         "it is over V1's bound of 2 GiB a slice, and tf_exact=True forbids cutting it"
     );
@@ -58,151 +72,192 @@ pub fn check(item: &Item, tf_exact: bool) -> Result<()> {
 }
 
 pub fn write(mut output: Output, items: &[Item]) -> Result<Staged> {
-    let (mut tensors, mut positions, mut keyed) = (Vec::new(), HashMap::new(), Vec::new());
+    let mut tensors = Vec::new();
+    let mut positions = HashMap::new();
+    let mut entries = Vec::new();
     for item in items {
-        let position = *positions.entry(&item.name).or_insert_with(|| {
-            let (name, shape) = (item.name.clone(), Some(shape_to_proto(&item.shape)));
+        let position = *positions.entry(&item.name).or_insert(tensors.len());
+        if position == tensors.len() {
             tensors.push(slice_file_header::Tensor {
-                name,
-                shape,
+                name: item.name.clone(),
+                shape: Some(shape_to_proto(&item.shape)),
                 dtype: item.dtype.number(),
                 slices: Vec::new(),
             });
-            tensors.len() - 1
-        });
-        let cuts = Cut::all(item)?;
-        if let Some(tensor) = tensors.get_mut(position) {
-            tensor.slices.extend(cuts.iter().map(Cut::slice));
         }
-        keyed.extend(cuts.into_iter().map(|cut| (slices::key(item.name.as_bytes(), &cut.slice()), cut)));
+        for saved in SavedSlice::split(item)? {
+            let extents = saved.extents();
+            let key = slices::key(item.name.as_bytes(), &extents);
+            tensors[position].slices.push(extents);
+            entries.push((key, saved));
+        }
     }
-    keyed.sort_by(|a, b| a.0.cmp(&b.0));
+    entries.sort_by(|(a, _), (b, _)| a.cmp(b));
 
-    output.reserve(items.iter().filter(|item| !values::is_varint(item.dtype)).map(Item::size).sum());
+    // The size of varints is not known until they are encoded.
+    let known_bytes = items.iter().filter(|item| !values::is_varint(item.dtype)).map(Item::size).sum();
+    output.reserve(known_bytes);
+
     let mut table = TableBuilder::new(output);
     let listing = slice_file_header::Listing { tensors, versions: Some(slices::versions()) };
-    table.add(b"", &proto::SliceFileHeader { listing: Some(listing) }.encode_to_vec())?;
-    for (key, cut) in keyed {
-        cut.write(&key, &mut table).in_tensor(&cut.item.name)?;
+    let header = proto::SliceFileHeader { listing: Some(listing) };
+    table.add(b"", &header.encode_to_vec())?;
+    for (key, saved) in entries {
+        saved.write(&key, &mut table).in_tensor(&saved.item.name)?;
     }
     table.finish()
 }
 
-impl<'a> Cut<'a> {
-    /// Halves an item until each part is within the bound.
-    fn all(item: &'a Item) -> Result<Vec<Self>> {
-        let mut cuts = Vec::new();
-        let mut pending =
-            vec![Self { item, region: item.region.clone(), elements: 0..item.region.elements() }];
-        while let Some(cut) = pending.pop() {
-            if cut.estimate() <= MAX_MESSAGE_BYTES {
-                cuts.push(cut);
+impl<'a> SavedSlice<'a> {
+    /// Halves an item until each slice is within `MAX_MESSAGE_BYTES`.
+    fn split(item: &'a Item) -> Result<Vec<Self>> {
+        let whole = Self { item, region: item.region.clone(), elements: 0..item.region.elements() };
+        let mut pending = vec![whole];
+        let mut done = Vec::new();
+        while let Some(slice) = pending.pop() {
+            if slice.estimated_bytes() <= MAX_MESSAGE_BYTES {
+                done.push(slice);
                 continue;
             }
-            let too_long = || err!(InvalidArgument, "a V1 checkpoint cannot hold a string of 2 GiB");
-            let [first, second] = cut.region.halves().ok_or_else(too_long)?;
-            let middle = cut.elements.start + first.elements();
-            pending.push(Self { item, region: second, elements: middle..cut.elements.end });
-            pending.push(Self { item, region: first, elements: cut.elements.start..middle });
+            let Some([first, second]) = slice.region.halves() else {
+                return Err(err!(InvalidArgument, "a V1 checkpoint cannot hold a string of 2 GiB"));
+            };
+            let middle = slice.elements.start + first.elements();
+            pending.push(Self { item, region: second, elements: middle..slice.elements.end });
+            pending.push(Self { item, region: first, elements: slice.elements.start..middle });
         }
-        Ok(cuts)
+        Ok(done)
     }
 
-    fn slice(&self) -> proto::Slice {
+    fn extents(&self) -> proto::Slice {
         slices::to_proto(&self.region, &self.item.shape)
     }
 
-    /// The fields that say which slice this is.
-    fn label(&self) -> Vec<u8> {
-        [wire::field(1, self.item.name.as_bytes()), wire::field(2, &self.slice().encode_to_vec())].concat()
+    /// The encoded fields that say which slice this is.
+    fn name_and_extents(&self) -> Vec<u8> {
+        let mut fields = wire::field(SLICE_NAME, self.item.name.as_bytes());
+        wire::put_bytes(&mut fields, SLICE_EXTENTS, &self.extents().encode_to_vec());
+        fields
     }
 
+    /// Where these elements lie in the item's payload.
     fn byte_range(&self, elements: &Range<u64>) -> Range<u64> {
         self.item.offset(elements.start)..self.item.offset(elements.end)
     }
 
-    fn estimate(&self) -> u64 {
-        let Range { start, end } = self.byte_range(&self.elements);
-        let text = if self.item.dtype == DType::STRING { end - start } else { 0 };
-        let elements = self.region.elements().saturating_mul(element_estimate(self.item.dtype).unwrap_or(0));
-        elements.saturating_add(self.label().len() as u64 + 1024 + text)
+    /// The size of these elements in the item's payload.
+    fn plain_len(&self, elements: &Range<u64>) -> u64 {
+        let bytes = self.byte_range(elements);
+        bytes.end - bytes.start
+    }
+
+    /// TensorFlow's estimate of the size of this slice's message.
+    fn estimated_bytes(&self) -> u64 {
+        let dtype = self.item.dtype;
+        let per_element = element_estimate(dtype).expect("`check` refuses a dtype that has no estimate");
+        let element_bytes = self.region.elements().saturating_mul(per_element);
+        let string_bytes = if dtype == DType::STRING { self.plain_len(&self.elements) } else { 0 };
+        let header_bytes = self.name_and_extents().len() as u64 + HEADER_ESTIMATE;
+        element_bytes.saturating_add(header_bytes + string_bytes)
     }
 
     fn write(&self, key: &[u8], table: &mut TableBuilder) -> Result<()> {
         let parts = self.parts()?;
-        let len: u64 = parts.iter().map(|(_, len)| len).sum();
-        let mut packed = Vec::new();
-        if self.item.dtype != DType::STRING && len > 0 {
-            wire::put_header(&mut packed, values::field_of(self.item.dtype), len);
-        }
-        let mut inner = self.label();
-        wire::put_header(&mut inner, SLICE_VALUES, packed.len() as u64 + len);
-        inner.extend(packed);
-        let mut value = Vec::new();
-        wire::put_header(&mut value, SAVED_SLICE, inner.len() as u64 + len);
-        value.extend(inner);
+        let values_len = parts.iter().map(|part| part.encoded_len).sum();
+        let head = self.head(values_len);
 
-        if len >= BLOCK_BYTES && matches!(self.item.dtype.storage(), Storage::Plain(_)) {
-            let bytes = self.byte_range(&self.elements);
-            return table.add_large(key, &value, len, |output| self.item.write_range(bytes, output));
-        }
-        if len >= BLOCK_BYTES {
-            let parts = parts.into_iter().map(|part| (part.clone(), part.1)).collect();
-            let encode = |part, scratch: &mut Vec<u8>, visit: Visitor| self.encode(part, scratch, visit);
-            return table.add_large(key, &value, len, |output| output.write_parts(parts, encode));
-        }
-        for part in parts {
-            self.encode(part, &mut Vec::new(), &mut |bytes| {
-                value.extend_from_slice(bytes);
-                Ok(())
-            })?;
-        }
-        table.add(key, &value)
-    }
-
-    /// Ranges of elements with their encoded sizes, which the headers before them must state.
-    fn parts(&self) -> Result<Vec<(Range<u64>, u64)>> {
-        let (item, dtype, bytes) = (self.item, self.item.dtype, self.byte_range(&self.elements));
-        let mean_size = (bytes.end - bytes.start).div_ceil(self.region.elements().max(1)).max(1);
-        let work = if values::is_varint(dtype) { bytes.end - bytes.start } else { 0 };
-        parallel::map(chunks(self.elements.clone(), PART_BYTES / mean_size), work, |elements, _| {
-            let bytes = self.byte_range(&elements);
-            let mut len = bytes.end - bytes.start;
-            if dtype == DType::STRING {
-                len = item
-                    .lengths(elements.clone())
-                    .map(|len| wire::field_len(values::STRING_FIELD, len))
-                    .sum();
-            } else if values::is_varint(dtype) {
-                item.payload.with_bytes(bytes, &mut |plain| {
-                    len = values::varints_len(dtype, plain);
+        if values_len < BLOCK_BYTES {
+            let mut message = head;
+            for part in parts {
+                self.encode(part, &mut Vec::new(), &mut |bytes| {
+                    message.extend_from_slice(bytes);
                     Ok(())
                 })?;
             }
-            Ok((elements, len))
+            return table.add(key, &message);
+        }
+        table.add_large(key, &head, values_len, |output| self.write_values(parts, output))
+    }
+
+    /// The bytes of this slice's message that come before its `values_len` bytes of values.
+    fn head(&self, values_len: u64) -> Vec<u8> {
+        let dtype = self.item.dtype;
+        // Numbers share one packed field. Each string is a field of its own.
+        let mut tensor = Vec::new();
+        if dtype != DType::STRING && values_len > 0 {
+            wire::put_header(&mut tensor, values::field_of(dtype), values_len);
+        }
+
+        let mut slice = self.name_and_extents();
+        wire::put_header(&mut slice, SLICE_VALUES, tensor.len() as u64 + values_len);
+        slice.extend(tensor);
+
+        let mut message = Vec::new();
+        wire::put_header(&mut message, SAVED_SLICE, slice.len() as u64 + values_len);
+        message.extend(slice);
+        message
+    }
+
+    /// Writes the values straight to the file, and returns their CRC.
+    fn write_values(&self, parts: Vec<Part>, output: &mut Output) -> Result<u32> {
+        if matches!(self.item.dtype.storage(), Storage::Plain(_)) {
+            return self.item.write_range(self.byte_range(&self.elements), output);
+        }
+        let mut sized_parts = Vec::with_capacity(parts.len());
+        for part in parts {
+            let len = part.encoded_len;
+            sized_parts.push((part, len));
+        }
+        output.write_parts(sized_parts, |part, scratch, visit| self.encode(part, scratch, visit))
+    }
+
+    /// Divides the slice into parts and measures each, since the headers state the size of the values.
+    fn parts(&self) -> Result<Vec<Part>> {
+        let plain_len = self.plain_len(&self.elements);
+        let mean_element_size = plain_len.div_ceil(self.region.elements().max(1)).max(1);
+        let ranges = chunks(self.elements.clone(), PART_BYTES / mean_element_size);
+        // Only varints have to be read to be measured.
+        let bytes_to_read = if values::is_varint(self.item.dtype) { plain_len } else { 0 };
+        parallel::map(ranges, bytes_to_read, |elements, _| {
+            let encoded_len = self.encoded_len(&elements)?;
+            Ok(Part { elements, encoded_len })
         })
     }
 
-    fn encode(
-        &self,
-        (elements, len): (Range<u64>, u64),
-        scratch: &mut Vec<u8>,
-        visit: Visitor,
-    ) -> Result<()> {
+    fn encoded_len(&self, elements: &Range<u64>) -> Result<u64> {
         let dtype = self.item.dtype;
-        self.item.payload.with_bytes(self.byte_range(&elements), &mut |mut plain| {
+        if dtype == DType::STRING {
+            let lengths = self.item.lengths(elements.clone());
+            return Ok(lengths.map(|len| wire::field_len(values::STRING_FIELD, len)).sum());
+        }
+        let mut len = self.plain_len(elements);
+        if values::is_varint(dtype) {
+            self.item.payload.with_bytes(self.byte_range(elements), &mut |plain| {
+                len = values::varints_len(dtype, plain);
+                Ok(())
+            })?;
+        }
+        Ok(len)
+    }
+
+    /// Shows `visit` the encoded values of `part`.
+    fn encode(&self, part: Part, scratch: &mut Vec<u8>, visit: Visitor) -> Result<()> {
+        let dtype = self.item.dtype;
+        self.item.payload.with_bytes(self.byte_range(&part.elements), &mut |plain| {
             scratch.clear();
             if dtype == DType::STRING {
-                for len in self.item.lengths(elements.clone()) {
-                    let string = plain.split_off(..len as usize).unwrap_or_default();
+                let mut rest = plain;
+                for len in self.item.lengths(part.elements.clone()) {
+                    let string = rest.split_off(..len as usize).expect("the payload holds every string");
                     wire::put_bytes(scratch, values::STRING_FIELD, string);
                 }
+                visit(scratch)
             } else if values::is_varint(dtype) {
-                values::encode_varints(dtype, plain, len, scratch)?;
+                values::encode_varints(dtype, plain, part.encoded_len, scratch)?;
+                visit(scratch)
             } else {
-                return visit(plain);
+                visit(plain)
             }
-            visit(scratch)
         })
     }
 }
