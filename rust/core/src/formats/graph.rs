@@ -16,6 +16,7 @@ use prost::Message;
 use super::package;
 use crate::catalog::{Catalog, Encoding, Entry, Stored, name_from_bytes};
 use crate::codec::values;
+use crate::encoding::varint;
 use crate::encoding::wire::{self, Fields, Value};
 use crate::io::Source;
 use crate::runtime::interrupt;
@@ -24,7 +25,7 @@ use crate::{Context, Result, proto};
 
 /// Protobuf's limit on a message.
 pub const MAX_GRAPH_BYTES: u64 = 1 << 31;
-/// A few bytes can describe a huge constant. Together, a graph's may outgrow their bytes by this much.
+/// A few bytes can describe a huge constant. A graph's constants may together outgrow it by this much.
 const MAX_EXPANSION_BYTES: u64 = 1 << 30;
 /// What one string costs in memory beside its bytes.
 const STRING_OVERHEAD: u64 = 64;
@@ -33,6 +34,16 @@ pub const NODE: u64 = 1;
 const NAME: u64 = 1;
 const OP: u64 = 2;
 const ATTRIBUTE: u64 = 5;
+const ATTRIBUTE_KEY: u64 = 1;
+const ATTRIBUTE_VALUE: u64 = 2;
+const VALUE_BYTES: u64 = 2;
+const VALUE_DTYPE: u64 = 6;
+const VALUE_SHAPE: u64 = 7;
+const VALUE_TENSOR: u64 = 8;
+const TENSOR_DTYPE: u64 = 1;
+const TENSOR_SHAPE: u64 = 2;
+const TENSOR_CONTENT: u64 = 4;
+
 const CONST: &[u8] = b"Const";
 const MAPPED_CONST: &[u8] = b"ImmutableConst";
 
@@ -44,8 +55,9 @@ pub struct Node<'a> {
 
 impl<'a> Node<'a> {
     pub fn parse(message: &'a [u8]) -> Result<Self> {
-        let text = |number| wire::last(message, number).map(Option::unwrap_or_default);
-        Ok(Self { message, name: text(NAME)?, op: text(OP)? })
+        let name = wire::last(message, NAME)?.unwrap_or_default();
+        let op = wire::last(message, OP)?.unwrap_or_default();
+        Ok(Self { message, name, op })
     }
 
     pub fn name(&self) -> Result<String> {
@@ -64,24 +76,21 @@ impl<'a> Node<'a> {
     pub fn mapped_to(&self, element: &str, dtype: DType, shape: &[u64]) -> Result<Vec<u8>> {
         let mut node = Vec::new();
         for field in Fields(self.message).with_bytes() {
-            match field? {
-                (OP, ..) => wire::put_bytes(&mut node, OP, MAPPED_CONST),
-                (ATTRIBUTE, ..) => {}
-                (.., bytes) => node.extend_from_slice(bytes),
+            let (number, _, bytes) = field?;
+            match number {
+                OP => wire::put_bytes(&mut node, OP, MAPPED_CONST),
+                ATTRIBUTE => {}
+                _ => node.extend_from_slice(bytes),
             }
         }
-        let attributes = [
-            ("dtype", vec![6 << 3, dtype.number() as u8]),
-            ("memory_region_name", wire::field(2, format!("{}{element}", package::PREFIX).as_bytes())),
-            ("shape", wire::field(7, &shape_to_proto(shape).encode_to_vec())),
-        ];
-        for (key, value) in attributes {
-            wire::put_bytes(
-                &mut node,
-                ATTRIBUTE,
-                &[wire::field(1, key.as_bytes()), wire::field(2, &value)].concat(),
-            );
-        }
+
+        // A varint field: its tag and its value take one byte each.
+        let dtype_value = [(VALUE_DTYPE << 3) as u8, dtype.number() as u8];
+        put_attribute(&mut node, "dtype", &dtype_value);
+        let region = format!("{}{element}", package::PREFIX);
+        put_attribute(&mut node, "memory_region_name", &wire::field(VALUE_BYTES, region.as_bytes()));
+        let shape = shape_to_proto(shape).encode_to_vec();
+        put_attribute(&mut node, "shape", &wire::field(VALUE_SHAPE, &shape));
         Ok(node)
     }
 
@@ -89,39 +98,55 @@ impl<'a> Node<'a> {
         let mut found = None;
         for attribute in wire::repeated(self.message, ATTRIBUTE) {
             let attribute = attribute?;
-            if wire::last(attribute, 1)? == Some(key.as_bytes()) {
-                found = wire::last(attribute, 2)?;
+            if wire::last(attribute, ATTRIBUTE_KEY)? == Some(key.as_bytes()) {
+                found = wire::last(attribute, ATTRIBUTE_VALUE)?;
             }
         }
         found.ok_or_else(|| err!(DataLoss, "the node has no attribute {key:?}"))
     }
 }
 
+fn put_attribute(node: &mut Vec<u8>, key: &str, value: &[u8]) {
+    let mut attribute = wire::field(ATTRIBUTE_KEY, key.as_bytes());
+    wire::put_bytes(&mut attribute, ATTRIBUTE_VALUE, value);
+    wire::put_bytes(node, ATTRIBUTE, &attribute);
+}
+
 /// Whether the bytes start as a graph does. A graph has no magic, so this looks for a first node
 /// that has a name and an op of printable characters.
 pub fn starts_like_graph(head: &[u8]) -> bool {
-    let is_word = |bytes: &[u8]| !bytes.is_empty() && bytes.iter().all(|byte| !byte.is_ascii_control());
-    let mut rest = head;
     // Versions and the function library may come first.
-    while let Some(Ok((2..=5, _, bytes))) = Fields(rest).with_bytes().next() {
-        rest = rest.get(bytes.len()..).unwrap_or_default();
+    let mut rest = head;
+    let mut fields = Fields(head);
+    while let Some(Ok((2..=5, _))) = fields.next() {
+        rest = fields.0;
     }
+
+    // The first node may reach beyond `head`, so its tag is matched here and its length is skipped.
     let Some(mut node) = rest.strip_prefix(b"\x0a") else { return false };
-    let mut fields = crate::encoding::varint::take(&mut node).map_or(Fields(&[]), |_| Fields(node));
-    matches!((fields.next(), fields.next()), (Some(Ok((NAME, Value::Bytes(name)))), Some(Ok((OP, Value::Bytes(op)))))
-        if is_word(name) && is_word(op) && op.is_ascii())
+    if varint::take(&mut node).is_none() {
+        return false;
+    }
+    let mut fields = Fields(node);
+    let Some(Ok((NAME, Value::Bytes(name)))) = fields.next() else { return false };
+    let Some(Ok((OP, Value::Bytes(op)))) = fields.next() else { return false };
+    is_printable(name) && is_printable(op) && op.is_ascii()
+}
+
+fn is_printable(text: &[u8]) -> bool {
+    !text.is_empty() && !text.iter().any(u8::is_ascii_control)
 }
 
 /// A frozen graph that is a whole file.
 pub fn read(source: &Arc<Source>) -> Result<Catalog> {
     let graph = Stored::plain(source, 0..source.size()?, None);
-    let entries = constants(&graph, &BTreeMap::new());
-    let mut catalog = Catalog::new(entries.at(|| "not a whole GraphDef (cut short?)")?.0)?;
+    let (entries, _) = constants(&graph, &BTreeMap::new()).at(|| "not a whole GraphDef (cut short?)")?;
+    let mut catalog = Catalog::new(entries)?;
     catalog.graph = Some(graph);
     Ok(catalog)
 }
 
-/// The graph's constants, and for each that is mapped, the element that holds it.
+/// The graph's constants, and the names of the package elements that hold the mapped ones.
 pub fn constants(graph: &Stored, elements: &BTreeMap<String, Stored>) -> Result<(Vec<Entry>, Vec<String>)> {
     ensure!(
         graph.size() <= MAX_GRAPH_BYTES,
@@ -131,7 +156,7 @@ pub fn constants(graph: &Stored, elements: &BTreeMap<String, Stored>) -> Result<
     );
     let bytes = graph.bytes(true)?;
     let budget = MAX_EXPANSION_BYTES.saturating_add(graph.source.size()?.saturating_mul(8));
-    let mut parser = Parser { graph, bytes: &bytes, elements, budget, used: Vec::new() };
+    let mut parser = Parser { graph, bytes: &bytes, elements, budget, used_elements: Vec::new() };
     let mut entries = Vec::new();
     for node in wire::repeated(&bytes, NODE) {
         interrupt::check()?;
@@ -142,7 +167,7 @@ pub fn constants(graph: &Stored, elements: &BTreeMap<String, Stored>) -> Result<
             entries.push(entry.in_tensor(&name)?);
         }
     }
-    Ok((entries, parser.used))
+    Ok((entries, parser.used_elements))
 }
 
 struct Parser<'a> {
@@ -151,56 +176,63 @@ struct Parser<'a> {
     elements: &'a BTreeMap<String, Stored>,
     /// The bytes that further constants may take in memory.
     budget: u64,
-    used: Vec<String>,
+    used_elements: Vec<String>,
 }
 
 impl Parser<'_> {
     fn inline(&mut self, node: &Node) -> Result<Entry> {
-        let tensor = wire::last(node.attribute("value")?, 8)?
-            .ok_or_else(|| err!(DataLoss, "its value is no tensor"))?;
-        let dtype = DType::from_number(wire::last_varint(tensor, 1)? as i32);
-        let shape = parse_shape(wire::last(tensor, 2)?, dtype)?;
-        let content = wire::last(tensor, 4)?.filter(|content| !content.is_empty());
+        let Some(tensor) = wire::last(node.attribute("value")?, VALUE_TENSOR)? else {
+            return Err(err!(DataLoss, "its value is no tensor"));
+        };
+        let dtype = DType::from_number(wire::last_varint(tensor, TENSOR_DTYPE)? as i32);
+        let shape = parse_shape(wire::last(tensor, TENSOR_SHAPE)?, dtype)?;
+        let content = wire::last(tensor, TENSOR_CONTENT)?.filter(|content| !content.is_empty());
         let encoding = match content {
             Some(_) if dtype == DType::STRING => Encoding::ContentStrings,
             Some(_) => Encoding::Plain,
             None => Encoding::Message { padded: true },
         };
-        let last_string = wire::last(tensor, values::STRING_FIELD)?.map_or(0, |string| string.len() as u64);
-        let stored = Stored { range: self.place(content.unwrap_or(tensor)), encoding, ..self.graph.clone() };
+        let range = self.range_in_file(content.unwrap_or(tensor));
+        let stored = Stored { range, encoding, ..self.graph.clone() };
         let mut entry = Entry::whole(node.name()?, dtype, shape, stored);
-        if dtype == DType::STRING {
-            let listed = wire::repeated(tensor, values::STRING_FIELD).count() as u64;
-            let repeated = if content.is_some() { 0 } else { entry.elements().saturating_sub(listed) };
-            self.charge(&mut entry, repeated.saturating_mul(STRING_OVERHEAD + last_string));
+
+        let bytes = if dtype != DType::STRING {
+            entry.bytes()
+        } else if content.is_none() {
+            string_padding_bytes(tensor, entry.elements())?
         } else {
-            let bytes = entry.bytes();
-            self.charge(&mut entry, bytes);
-        }
+            0
+        };
+        self.charge(&mut entry, bytes);
         Ok(entry)
     }
 
     fn mapped(&mut self, node: &Node) -> Result<Entry> {
-        let dtype = DType::from_number(wire::last_varint(node.attribute("dtype")?, 6)? as i32);
-        let shape = parse_shape(wire::last(node.attribute("shape")?, 7)?, dtype)?;
-        let region =
-            name_from_bytes(wire::last(node.attribute("memory_region_name")?, 2)?.unwrap_or_default())?;
-        let Some((name, element)) =
-            region.strip_prefix(package::PREFIX).and_then(|name| self.elements.get_key_value(name))
-        else {
+        let dtype_number = wire::last_varint(node.attribute("dtype")?, VALUE_DTYPE)?;
+        let dtype = DType::from_number(dtype_number as i32);
+        let shape = wire::last(node.attribute("shape")?, VALUE_SHAPE)?;
+        let shape = parse_shape(shape, dtype)?;
+        let region = wire::last(node.attribute("memory_region_name")?, VALUE_BYTES)?;
+        let region = name_from_bytes(region.unwrap_or_default())?;
+
+        let found = region.strip_prefix(package::PREFIX).and_then(|name| self.elements.get_key_value(name));
+        let Some((name, element)) = found else {
             let mut entry = Entry::new(node.name()?, dtype, shape);
             entry.spoil(err!(DataLoss, "its value is in region {region:?}, which this file does not hold"));
             return Ok(entry);
         };
-        self.used.push(name.clone());
+        self.used_elements.push(name.clone());
         // A region may be longer than its tensor. If it is shorter, reading says so.
-        let size = (shape.iter().product::<u64>() * dtype.size()).min(element.size());
-        let stored = Stored { range: element.range.start..element.range.start + size, ..element.clone() };
+        let tensor_size = shape.iter().product::<u64>() * dtype.size();
+        let size = tensor_size.min(element.size());
+        let start = element.range.start;
+        let stored = Stored { range: start..start + size, ..element.clone() };
         let mut entry = Entry::whole(node.name()?, dtype, shape, stored);
         self.charge(&mut entry, size);
         Ok(entry)
     }
 
+    /// Takes `bytes` from the budget. An entry that does not fit the budget becomes unreadable.
     fn charge(&mut self, entry: &mut Entry, bytes: u64) {
         match self.budget.checked_sub(bytes) {
             Some(left) => self.budget = left,
@@ -212,12 +244,26 @@ impl Parser<'_> {
     }
 
     /// Where part of the graph lies in its file.
-    fn place(&self, part: &[u8]) -> Range<u64> {
-        let within = wire::range_in(self.bytes, part);
-        self.graph.range.start + within.start as u64..self.graph.range.start + within.end as u64
+    fn range_in_file(&self, part: &[u8]) -> Range<u64> {
+        let in_graph = wire::range_in(self.bytes, part);
+        let graph_start = self.graph.range.start;
+        graph_start + in_graph.start as u64..graph_start + in_graph.end as u64
     }
 }
 
+/// The memory that it takes to repeat the last string of `tensor` until there are `elements` strings.
+fn string_padding_bytes(tensor: &[u8], elements: u64) -> Result<u64> {
+    let mut listed = 0;
+    let mut last_len = 0;
+    for string in wire::repeated(tensor, values::STRING_FIELD) {
+        listed += 1;
+        last_len = string?.len() as u64;
+    }
+    let repeats = elements.saturating_sub(listed);
+    Ok(repeats.saturating_mul(STRING_OVERHEAD + last_len))
+}
+
 fn parse_shape(message: Option<&[u8]>, dtype: DType) -> Result<Dims> {
-    shape_from_proto(message.map(proto::Shape::decode).transpose()?.as_ref(), dtype)
+    let shape = message.map(proto::Shape::decode).transpose()?;
+    shape_from_proto(shape.as_ref(), dtype)
 }
