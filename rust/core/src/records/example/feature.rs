@@ -8,7 +8,7 @@ use crate::io::Bytes;
 use crate::records::Values;
 use crate::runtime::cpu;
 
-/// The values are the field numbers.
+/// The type of a feature's values. Each variant's number is its field number in a Feature message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Bytes = 1,
@@ -28,10 +28,12 @@ impl Kind {
     }
 
     pub fn from_name(name: &str) -> Result<Self> {
-        let unknown = || {
-            err!(InvalidArgument, "a feature's dtype is \"int64\", \"float32\" or \"bytes\", not {name:?}")
-        };
-        Self::ALL.into_iter().find(|kind| kind.name() == name).ok_or_else(unknown)
+        for kind in Self::ALL {
+            if kind.name() == name {
+                return Ok(kind);
+            }
+        }
+        Err(err!(InvalidArgument, "a feature's dtype is \"int64\", \"float32\" or \"bytes\", not {name:?}"))
     }
 
     pub fn no_values(self) -> Values {
@@ -43,9 +45,10 @@ impl Kind {
     }
 }
 
-/// Why a feature's values could not be had. A few compressed bytes can hold a great many.
+/// Why a feature's values could not be decoded.
 pub enum Unreadable {
     Malformed,
+    /// A small compressed file can hold more values than fit in memory.
     OutOfMemory,
 }
 
@@ -55,10 +58,10 @@ impl From<Malformed> for Unreadable {
     }
 }
 
-/// Makes sure of room for `more` values.
+/// Makes room for `more` values, or fails without aborting the process.
 #[inline]
-pub fn grown<T>(values: &mut Vec<T>, more: usize) -> Result<&mut Vec<T>, Unreadable> {
-    values.try_reserve(more).map_err(|_| Unreadable::OutOfMemory).map(|()| values)
+pub fn reserve<T>(values: &mut Vec<T>, more: usize) -> Result<(), Unreadable> {
+    values.try_reserve(more).map_err(|_| Unreadable::OutOfMemory)
 }
 
 /// Visits each map entry of an Example: whether it is a feature list, its key, and the entry.
@@ -71,14 +74,15 @@ pub fn for_each_entry<'a>(
         let (section @ (FEATURES | LISTS), Value::Bytes(map)) = field? else { continue };
         for entry in wire::repeated(map, ITEM) {
             let entry = entry?;
-            visit(section == LISTS, wire::last(entry, KEY)?.unwrap_or_default(), entry);
+            let key = wire::last(entry, KEY)?.unwrap_or_default();
+            visit(section == LISTS, key, entry);
         }
     }
     Ok(())
 }
 
-/// Appends a feature's values to `out` if it is of kind `wanted`, and gives the kind that it has.
-/// A message that occurs several times comes in several `parts`. All lie within `record`.
+/// Appends a feature's values to `out` if it is of kind `wanted`, and returns the kind that it has.
+/// A Feature message that occurs several times comes in several `parts`, which all lie within `record`.
 #[inline]
 pub fn decode<'a>(
     parts: impl Iterator<Item = Result<&'a [u8], Malformed>>,
@@ -86,7 +90,8 @@ pub fn decode<'a>(
     record: &Bytes,
     out: &mut Values,
 ) -> Result<Option<Kind>, Unreadable> {
-    let (start, mut found) = (out.count(), None);
+    let start = out.count();
+    let mut found = None;
     for part in parts {
         for field in Fields(part?) {
             let (number @ 1..=3, Value::Bytes(list)) = field? else { continue };
@@ -106,6 +111,7 @@ pub fn decode_any<'a>(
     parts: impl Iterator<Item = Result<&'a [u8], Malformed>> + Clone,
     record: &Bytes,
 ) -> Result<Option<(Kind, Values)>, Unreadable> {
+    // The first pass finds the kind. Only a kind other than int64 needs a second.
     let mut values = Kind::Int64.no_values();
     let Some(kind) = decode(parts.clone(), Kind::Int64, record, &mut values)? else { return Ok(None) };
     if kind != Kind::Int64 {
@@ -115,15 +121,20 @@ pub fn decode_any<'a>(
     Ok(Some((kind, values)))
 }
 
+/// Appends the values of a list message, which is of the same kind as `out`.
 #[inline]
 fn append(list: &[u8], record: &Bytes, out: &mut Values) -> Result<(), Unreadable> {
     for field in Fields(list) {
         let (ITEM, value) = field? else { continue };
         match (&mut *out, value) {
             (Values::Bytes(out), Value::Bytes(bytes)) => {
-                grown(out, 1)?.push(record.slice(wire::range_in(record, bytes)))
+                reserve(out, 1)?;
+                out.push(record.slice(wire::range_in(record, bytes)));
             }
-            (Values::Int64(out), Value::Varint(number)) => grown(out, 1)?.push(number as i64),
+            (Values::Int64(out), Value::Varint(number)) => {
+                reserve(out, 1)?;
+                out.push(number as i64);
+            }
             (Values::Int64(out), Value::Bytes(packed)) => {
                 cpu::with_wide_vectors(
                     #[inline(always)]
@@ -131,8 +142,12 @@ fn append(list: &[u8], record: &Bytes, out: &mut Values) -> Result<(), Unreadabl
                 )?;
             }
             (Values::Float32(out), Value::Bytes(bytes) | Value::Fixed(bytes @ [_, _, _, _])) => {
-                let (floats, []) = bytes.as_chunks() else { return Err(Unreadable::Malformed) };
-                grown(out, floats.len())?.extend(floats.iter().map(|float| f32::from_le_bytes(*float)));
+                let (floats, remainder) = bytes.as_chunks();
+                if !remainder.is_empty() {
+                    return Err(Unreadable::Malformed);
+                }
+                reserve(out, floats.len())?;
+                out.extend(floats.iter().map(|float| f32::from_le_bytes(*float)));
             }
             _ => return Err(Unreadable::Malformed),
         }
@@ -142,8 +157,10 @@ fn append(list: &[u8], record: &Bytes, out: &mut Values) -> Result<(), Unreadabl
 
 #[inline(always)]
 fn append_packed(packed: &[u8], out: &mut Vec<i64>) -> Result<(), Unreadable> {
-    let (start, count) = (out.len(), varint::count(packed));
-    grown(out, count)?.resize(start + count, 0);
-    let slots = out.get_mut(start..).unwrap_or_default();
+    let start = out.len();
+    let count = varint::count(packed);
+    reserve(out, count)?;
+    out.resize(start + count, 0);
+    let (_, slots) = out.split_at_mut(start);
     varint::decode_into(packed, slots, |number| number as i64).ok_or(Unreadable::Malformed)
 }

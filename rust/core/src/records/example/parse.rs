@@ -9,7 +9,10 @@ use crate::io::Bytes;
 use crate::records::{Batch, Column, Values};
 use crate::{Error, Result};
 
+/// The most keys that an error message lists.
 const LISTED_KEYS: usize = 20;
+/// The most values that a column reserves room for before any is parsed.
+const MAX_RESERVED_VALUES: usize = 1 << 20;
 
 pub struct Feature {
     pub name: String,
@@ -28,47 +31,48 @@ pub struct Schema {
     lookup: Vec<(u64, usize)>,
 }
 
-/// Cheap to compute and to compare, and nearly always enough to tell two keys apart.
+/// Packs a key's last six bytes, its length and its section into a number. That is cheap to compute
+/// and to compare, and nearly always enough to tell two keys apart.
 #[inline]
 fn search_key(sequence: bool, key: &[u8]) -> u64 {
-    let tail = key.iter().rev().take(6).fold(0, |tail, &byte| tail << 8 | u64::from(byte));
-    tail << 16 | (key.len() as u64 & 0x7fff) << 1 | u64::from(sequence)
+    let mut tail = 0;
+    for &byte in key.iter().rev().take(6) {
+        tail = tail << 8 | u64::from(byte);
+    }
+    let len = key.len() as u64 & 0x7fff;
+    tail << 16 | len << 1 | u64::from(sequence)
 }
 
 impl Schema {
     pub fn new(features: Vec<Feature>) -> Self {
-        let keys = features.iter().map(|feature| search_key(feature.sequence, feature.name.as_bytes()));
-        let mut lookup: Vec<_> = keys.zip(0..).collect();
+        let mut lookup = Vec::with_capacity(features.len());
+        for (position, feature) in features.iter().enumerate() {
+            lookup.push((search_key(feature.sequence, feature.name.as_bytes()), position));
+        }
         lookup.sort_unstable();
         Self { features, lookup }
     }
 
     /// A parser for about this many records.
     pub fn parser<'a>(&'a self, records: usize) -> Parser<'a> {
-        let column = |feature: &Feature| {
-            let mut values = feature.kind.no_values();
-            values.reserve(feature.len.unwrap_or(0).saturating_mul(records).min(1 << 20));
-            Column {
-                values,
-                offsets: vec![vec![0]; usize::from(feature.sequence) + usize::from(feature.len.is_none())],
-            }
-        };
-        Parser {
-            schema: self,
-            batch: Batch { len: 0, columns: self.features.iter().map(column).collect() },
-            entries: Vec::new(),
-        }
+        let columns = self.features.iter().map(|feature| feature.empty_column(records)).collect();
+        Parser { schema: self, batch: Batch { len: 0, columns }, entries: Vec::new() }
     }
 
+    /// The position of the feature with this key.
     #[inline]
     fn position(&self, sequence: bool, key: &[u8]) -> Option<usize> {
         let wanted = search_key(sequence, key);
-        let candidates = self.lookup.get(self.lookup.partition_point(|(known, _)| *known < wanted)..)?;
-        let mut positions =
-            candidates.iter().take_while(|(known, _)| *known == wanted).map(|(_, position)| *position);
-        positions.find(|&position| {
-            self.features.get(position).is_some_and(|feature| feature.name.as_bytes() == key)
-        })
+        let first = self.lookup.partition_point(|&(known, _)| known < wanted);
+        for &(known, position) in self.lookup.get(first..)? {
+            if known != wanted {
+                break;
+            }
+            if self.features.get(position)?.name.as_bytes() == key {
+                return Some(position);
+            }
+        }
+        None
     }
 }
 
@@ -79,7 +83,7 @@ pub struct Parser<'a> {
     entries: Vec<Option<&'a [u8]>>,
 }
 
-/// Why a feature does not fit, as found in the hot loop. Words are made of it later.
+/// Why a record does not fit a feature. It is cheap to return from the hot loop; `explain` makes the message.
 enum Mismatch {
     Unreadable(Unreadable),
     Missing,
@@ -96,27 +100,31 @@ impl<T: Into<Unreadable>> From<T> for Mismatch {
 impl<'a> Parser<'a> {
     /// Adds the Example at `payload` of `record`. After an error only `finish` may follow.
     pub fn push(&mut self, record: &'a Bytes, payload: Range<usize>) -> Result<()> {
-        let (schema, example) = (self.schema, record.get(payload).unwrap_or_default());
+        let schema = self.schema;
+        let example = record.get(payload).unwrap_or_default();
+
         self.entries.clear();
         self.entries.resize(schema.features.len(), None);
-        let note = |sequence, key, entry| {
-            if let Some(slot) =
-                schema.position(sequence, key).and_then(|position| self.entries.get_mut(position))
+        feature::for_each_entry(example, |sequence, key, entry| {
+            if let Some(position) = schema.position(sequence, key)
+                && let Some(slot) = self.entries.get_mut(position)
             {
                 *slot = Some(entry);
             }
-        };
-        feature::for_each_entry(example, note).map_err(|_| not_an_example())?;
-        for ((feature, column), entry) in
-            schema.features.iter().zip(&mut self.batch.columns).zip(&self.entries)
-        {
-            feature.append(*entry, record, column).map_err(|mismatch| feature.explain(mismatch, example))?;
+        })
+        .map_err(|_| not_an_example())?;
+
+        let columns = schema.features.iter().zip(&mut self.batch.columns);
+        for ((feature, column), &entry) in columns.zip(&self.entries) {
+            if let Err(mismatch) = feature.append(entry, record, column) {
+                return Err(feature.explain(mismatch, example));
+            }
         }
         self.batch.len += 1;
         Ok(())
     }
 
-    /// The records that were added whole.
+    /// The records that were added whole. Whatever a failed `push` left in the columns is dropped.
     pub fn finish(mut self) -> Batch {
         for (feature, column) in self.schema.features.iter().zip(&mut self.batch.columns) {
             let mut rows = self.batch.len;
@@ -131,6 +139,24 @@ impl<'a> Parser<'a> {
 }
 
 impl Feature {
+    fn empty_column(&self, records: usize) -> Column {
+        let mut values = self.kind.no_values();
+        let expected_values = self.len.unwrap_or(0).saturating_mul(records);
+        values.reserve(expected_values.min(MAX_RESERVED_VALUES));
+
+        let mut offsets = Vec::new();
+        if self.sequence {
+            // Where each record's steps end.
+            offsets.push(vec![0]);
+        }
+        if self.len.is_none() {
+            // Where each row's values end.
+            offsets.push(vec![0]);
+        }
+        Column { values, offsets }
+    }
+
+    /// Appends what one record holds of this feature.
     #[inline]
     fn append(&self, entry: Option<&[u8]>, record: &Bytes, column: &mut Column) -> Result<(), Mismatch> {
         let parts = wire::repeated(entry.unwrap_or_default(), VALUE);
@@ -148,11 +174,13 @@ impl Feature {
             }
         }
         if let Some(offsets) = column.offsets.first_mut() {
-            offsets.push(offsets.last().copied().unwrap_or(0) + steps);
+            let earlier_steps = offsets.last().copied().unwrap_or(0);
+            offsets.push(earlier_steps + steps);
         }
         Ok(())
     }
 
+    /// Appends one row: the values of a plain feature, or of one step of a feature list.
     #[inline]
     fn append_row<'a>(
         &self,
@@ -161,31 +189,39 @@ impl Feature {
         column: &mut Column,
     ) -> Result<(), Mismatch> {
         let start = column.values.count();
-        match (feature::decode(parts, self.kind, record, &mut column.values)?, &self.default) {
-            (Some(kind), _) if kind != self.kind => return Err(Mismatch::Kind(kind)),
-            (None, Some(default)) => column.values.extend(default),
-            (None, None) if self.len.is_some() => return Err(Mismatch::Missing),
-            _ => {}
+        let found = feature::decode(parts, self.kind, record, &mut column.values)?;
+        if let Some(kind) = found {
+            if kind != self.kind {
+                return Err(Mismatch::Kind(kind));
+            }
+        } else if let Some(default) = &self.default {
+            column.values.extend(default);
+        } else if self.len.is_some() {
+            return Err(Mismatch::Missing);
         }
+
         let end = column.values.count();
-        match (self.len, column.offsets.last_mut()) {
-            (Some(len), _) if len != end - start => return Err(Mismatch::Len(end - start)),
-            (None, Some(offsets)) => feature::grown(offsets, 1)?.push(end as i64),
-            _ => {}
+        if let Some(len) = self.len {
+            if end - start != len {
+                return Err(Mismatch::Len(end - start));
+            }
+        } else if let Some(offsets) = column.offsets.last_mut() {
+            feature::reserve(offsets, 1)?;
+            offsets.push(end as i64);
         }
         Ok(())
     }
 
     #[cold]
     fn explain(&self, mismatch: Mismatch, example: &[u8]) -> Error {
-        let (name, kind) = (&self.name, self.kind.name());
+        let name = &self.name;
         match mismatch {
             Mismatch::Unreadable(Unreadable::Malformed) => not_an_example().at(format!("feature {name:?}")),
             Mismatch::Unreadable(Unreadable::OutOfMemory) => {
                 err!(OutOfMemory, "feature {name:?} has more values than fit in memory")
             }
             Mismatch::Kind(found) => {
-                err!(InvalidArgument, "feature {name:?} holds {}, not {kind}", found.name())
+                err!(InvalidArgument, "feature {name:?} holds {}, not {}", found.name(), self.kind.name())
             }
             Mismatch::Len(found) => {
                 let len = self.len.unwrap_or(0);
@@ -195,25 +231,31 @@ impl Feature {
                 )
             }
             Mismatch::Missing => {
-                let mut keys = Vec::new();
-                let _ = feature::for_each_entry(example, |sequence, key, _| {
-                    keys.push(format!(
-                        "{:?}{}",
-                        String::from_utf8_lossy(key),
-                        if sequence { " (sequence=True)" } else { "" }
-                    ));
-                });
-                keys.sort();
-                let more = if keys.len() > LISTED_KEYS { ", ..." } else { "" };
-                keys.truncate(LISTED_KEYS);
-                let keys = keys.join(", ");
+                let keys = list_keys(example);
                 err!(
                     InvalidArgument,
-                    "feature {name:?} is missing or unset, and has no default; the record has [{keys}{more}]"
+                    "feature {name:?} is missing or unset, and has no default; the record has [{keys}]"
                 )
             }
         }
     }
+}
+
+/// The first keys of an Example in sorted order, for a message.
+fn list_keys(example: &[u8]) -> String {
+    let mut keys = Vec::new();
+    // `push` has walked these entries already, so this walk cannot fail.
+    let _ = feature::for_each_entry(example, |sequence, key, _| {
+        let key = String::from_utf8_lossy(key);
+        let note = if sequence { " (sequence=True)" } else { "" };
+        keys.push(format!("{key:?}{note}"));
+    });
+    keys.sort();
+    if keys.len() > LISTED_KEYS {
+        keys.truncate(LISTED_KEYS);
+        keys.push("...".to_owned());
+    }
+    keys.join(", ")
 }
 
 fn not_an_example() -> Error {
