@@ -105,6 +105,24 @@ def test_sequence_examples(path):
     assert [[step.tolist() for step in record["any"]] for record in records] == [[[1], [2, 3]], [], [[]]]
 
 
+@pytest.mark.parametrize("default", [None, 0])
+@pytest.mark.parametrize("shape", [None, ()])
+def test_a_name_in_the_other_section_is_an_error(shape, default, path):
+    plain = field(1, entry("x", ints(1)))
+    steps = field(2, entry("x", field(1, ints(2))))
+    write_records(path, [plain, steps, plain + steps, steps + plain])
+    as_plain = tp.TFRecords(path, {"x": Feature("int64", shape, default=default)})
+    as_steps = tp.TFRecords(path, {"x": Feature("int64", shape, default=default, sequence=True)})
+
+    with pytest.raises(tp.InvalidArgumentError, match='"x" is stored as a feature list; pass sequence=True'):
+        as_plain[1]
+    with pytest.raises(tp.InvalidArgumentError, match="stored as a plain feature; pass sequence=False"):
+        as_steps[0]
+    for in_both in (2, 3):
+        assert as_plain[in_both]["x"].item() == 1
+        assert [step.item() for step in as_steps[in_both]["x"]] == [2]
+
+
 @pytest.mark.parametrize(
     ("second", "error", "message"),
     [

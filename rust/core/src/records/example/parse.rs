@@ -31,23 +31,24 @@ pub struct Schema {
     lookup: Vec<(u64, usize)>,
 }
 
-/// Packs a key's last six bytes, its length and its section into a number. That is cheap to compute
-/// and to compare, and nearly always enough to tell two keys apart.
+/// Packs a key's last six bytes and its length into a number. That is cheap to compute and to
+/// compare, and nearly always enough to tell two keys apart.
 #[inline]
-fn search_key(sequence: bool, key: &[u8]) -> u64 {
+fn search_key(key: &[u8]) -> u64 {
     let mut tail = 0;
     for &byte in key.iter().rev().take(6) {
         tail = tail << 8 | u64::from(byte);
     }
-    let len = key.len() as u64 & 0x7fff;
-    tail << 16 | len << 1 | u64::from(sequence)
+    let len = key.len() as u64 & 0xffff;
+    tail << 16 | len
 }
 
 impl Schema {
+    /// Each feature must have a name of its own.
     pub fn new(features: Vec<Feature>) -> Self {
         let mut lookup = Vec::with_capacity(features.len());
         for (position, feature) in features.iter().enumerate() {
-            lookup.push((search_key(feature.sequence, feature.name.as_bytes()), position));
+            lookup.push((search_key(feature.name.as_bytes()), position));
         }
         lookup.sort_unstable();
         Self { features, lookup }
@@ -59,17 +60,18 @@ impl Schema {
         Parser { schema: self, batch: Batch { len: 0, columns }, entries: Vec::new() }
     }
 
-    /// The position of the feature with this key.
+    /// The feature with this name, and its position.
     #[inline]
-    fn position(&self, sequence: bool, key: &[u8]) -> Option<usize> {
-        let wanted = search_key(sequence, key);
+    fn find(&self, key: &[u8]) -> Option<(usize, &Feature)> {
+        let wanted = search_key(key);
         let first = self.lookup.partition_point(|&(known, _)| known < wanted);
         for &(known, position) in self.lookup.get(first..)? {
             if known != wanted {
                 break;
             }
-            if self.features.get(position)?.name.as_bytes() == key {
-                return Some(position);
+            let feature = self.features.get(position)?;
+            if feature.name.as_bytes() == key {
+                return Some((position, feature));
             }
         }
         None
@@ -79,14 +81,25 @@ impl Schema {
 pub struct Parser<'a> {
     schema: &'a Schema,
     batch: Batch,
-    /// For each feature, its map entry in the present record.
-    entries: Vec<Option<&'a [u8]>>,
+    /// For each feature, what the present record has under its name.
+    entries: Vec<Entry<'a>>,
+}
+
+/// What a record has under a feature's name.
+#[derive(Clone, Copy)]
+enum Entry<'a> {
+    Absent,
+    /// Only a feature list where a plain feature is wanted, or the reverse.
+    InOtherSection,
+    /// The bytes of the map entry.
+    Found(&'a [u8]),
 }
 
 /// Why a record does not fit a feature. It is cheap to return from the hot loop; `explain` makes the message.
 enum Mismatch {
     Unreadable(Unreadable),
     Missing,
+    InOtherSection,
     Kind(Kind),
     Len(usize),
 }
@@ -104,12 +117,14 @@ impl<'a> Parser<'a> {
         let example = record.get(payload).unwrap_or_default();
 
         self.entries.clear();
-        self.entries.resize(schema.features.len(), None);
+        self.entries.resize(schema.features.len(), Entry::Absent);
         feature::for_each_entry(example, |sequence, key, entry| {
-            if let Some(position) = schema.position(sequence, key)
-                && let Some(slot) = self.entries.get_mut(position)
-            {
-                *slot = Some(entry);
+            let Some((position, feature)) = schema.find(key) else { return };
+            let Some(slot) = self.entries.get_mut(position) else { return };
+            if sequence == feature.sequence {
+                *slot = Entry::Found(entry);
+            } else if matches!(slot, Entry::Absent) {
+                *slot = Entry::InOtherSection;
             }
         })
         .map_err(|_| not_an_example())?;
@@ -158,7 +173,12 @@ impl Feature {
 
     /// Appends what one record holds of this feature.
     #[inline]
-    fn append(&self, entry: Option<&[u8]>, record: &Bytes, column: &mut Column) -> Result<(), Mismatch> {
+    fn append(&self, entry: Entry, record: &Bytes, column: &mut Column) -> Result<(), Mismatch> {
+        let entry = match entry {
+            Entry::Found(bytes) => Some(bytes),
+            Entry::Absent => None,
+            Entry::InOtherSection => return Err(Mismatch::InOtherSection),
+        };
         let parts = wire::repeated(entry.unwrap_or_default(), VALUE);
         if !self.sequence {
             return self.append_row(parts, record, column);
@@ -229,6 +249,12 @@ impl Feature {
                     InvalidArgument,
                     "feature {name:?} has {found} values, but its shape needs {len} (shape=None takes any number)"
                 )
+            }
+            Mismatch::InOtherSection if self.sequence => {
+                err!(InvalidArgument, "feature {name:?} is stored as a plain feature; pass sequence=False")
+            }
+            Mismatch::InOtherSection => {
+                err!(InvalidArgument, "feature {name:?} is stored as a feature list; pass sequence=True")
             }
             Mismatch::Missing => {
                 let keys = list_keys(example);
