@@ -4,7 +4,7 @@ use super::{FEATURES, ITEM, KEY, Kind, VALUE};
 use crate::encoding::{varint, wire};
 
 pub enum List<'a> {
-    /// No kind: all that can be said of an empty Python list.
+    /// A feature of no kind, which is what an empty Python list becomes.
     Unset,
     Bytes(Vec<&'a [u8]>),
     Float32(&'a [f32]),
@@ -12,6 +12,15 @@ pub enum List<'a> {
 }
 
 impl List<'_> {
+    fn kind(&self) -> Option<Kind> {
+        match self {
+            Self::Unset => None,
+            Self::Bytes(_) => Some(Kind::Bytes),
+            Self::Float32(_) => Some(Kind::Float32),
+            Self::Int64(_) => Some(Kind::Int64),
+        }
+    }
+
     /// The size of the packed numbers.
     fn packed_len(&self) -> u64 {
         match self {
@@ -21,46 +30,72 @@ impl List<'_> {
         }
     }
 
-    /// The kind, and the size of its list message.
-    fn message(&self) -> Option<(Kind, u64)> {
-        let packed =
-            Some(self.packed_len()).filter(|&len| len > 0).map_or(0, |len| wire::field_len(ITEM, len));
-        match self {
-            Self::Unset => None,
-            Self::Bytes(all) => {
-                Some((Kind::Bytes, all.iter().map(|one| wire::field_len(ITEM, one.len() as u64)).sum()))
-            }
-            Self::Float32(_) => Some((Kind::Float32, packed)),
-            Self::Int64(_) => Some((Kind::Int64, packed)),
+    /// The size of the list message.
+    fn message_len(&self) -> u64 {
+        if let Self::Bytes(strings) = self {
+            return strings.iter().map(|string| wire::field_len(ITEM, string.len() as u64)).sum();
         }
+        match self.packed_len() {
+            0 => 0,
+            len => wire::field_len(ITEM, len),
+        }
+    }
+
+    /// Appends the fields of the list message. An empty list has none.
+    fn put_values(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Bytes(strings) => {
+                for string in strings {
+                    wire::put_bytes(out, ITEM, string);
+                }
+            }
+            Self::Float32(floats) if !floats.is_empty() => {
+                wire::put_bytes(out, ITEM, bytemuck::cast_slice(floats));
+            }
+            Self::Int64(numbers) if !numbers.is_empty() => {
+                wire::put_header(out, ITEM, self.packed_len());
+                for &number in *numbers {
+                    varint::put(out, number as u64);
+                }
+            }
+            Self::Unset | Self::Float32(_) | Self::Int64(_) => {}
+        }
+    }
+}
+
+/// The sizes of one feature's nested messages, which their headers state.
+struct Sizes {
+    list: u64,
+    feature: u64,
+    entry: u64,
+}
+
+impl Sizes {
+    fn of(key: &str, values: &List) -> Self {
+        let list = values.message_len();
+        let feature = match values.kind() {
+            Some(kind) => wire::field_len(kind as u64, list),
+            None => 0,
+        };
+        let entry = wire::field_len(KEY, key.len() as u64) + wire::field_len(VALUE, feature);
+        Self { list, feature, entry }
     }
 }
 
 pub fn encode(mut features: Vec<(&str, List)>) -> Vec<u8> {
     features.sort_by_key(|(key, _)| *key);
-    let sizes = |(key, list): &(&str, List)| {
-        let message = list.message();
-        let feature = message.map_or(0, |(kind, len)| wire::field_len(kind as u64, len));
-        (message, feature, wire::field_len(KEY, key.len() as u64) + wire::field_len(VALUE, feature))
-    };
-    let sizes: Vec<_> = features.iter().map(sizes).collect();
-    let total = sizes.iter().map(|(.., entry)| wire::field_len(ITEM, *entry)).sum();
+    let all_sizes: Vec<_> = features.iter().map(|(key, list)| Sizes::of(key, list)).collect();
+    let map_len = all_sizes.iter().map(|sizes| wire::field_len(ITEM, sizes.entry)).sum();
 
-    let mut out = Vec::with_capacity(wire::field_len(FEATURES, total) as usize);
-    wire::put_header(&mut out, FEATURES, total);
-    for ((key, list), (message, feature, entry)) in features.iter().zip(sizes) {
-        wire::put_header(&mut out, ITEM, entry);
+    let mut out = Vec::with_capacity(wire::field_len(FEATURES, map_len) as usize);
+    wire::put_header(&mut out, FEATURES, map_len);
+    for ((key, list), sizes) in features.iter().zip(all_sizes) {
+        wire::put_header(&mut out, ITEM, sizes.entry);
         wire::put_bytes(&mut out, KEY, key.as_bytes());
-        wire::put_header(&mut out, VALUE, feature);
-        message.into_iter().for_each(|(kind, len)| wire::put_header(&mut out, kind as u64, len));
-        match list {
-            List::Bytes(all) => all.iter().for_each(|one| wire::put_bytes(&mut out, ITEM, one)),
-            List::Float32(floats @ [_, ..]) => wire::put_bytes(&mut out, ITEM, bytemuck::cast_slice(floats)),
-            List::Int64(numbers @ [_, ..]) => {
-                wire::put_header(&mut out, ITEM, list.packed_len());
-                numbers.iter().for_each(|&number| varint::put(&mut out, number as u64));
-            }
-            _ => {}
+        wire::put_header(&mut out, VALUE, sizes.feature);
+        if let Some(kind) = list.kind() {
+            wire::put_header(&mut out, kind as u64, sizes.list);
+            list.put_values(&mut out);
         }
     }
     out
