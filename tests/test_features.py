@@ -150,6 +150,16 @@ def test_values_that_no_feature_holds(value, path):
         write_records(path, [{"x": value}])
 
 
+def test_an_example_too_large_for_memory_is_an_error(path):
+    # One string, many times over: 256 TiB, which is more than a process can address.
+    strings = [bytes(2**28)] * 2**20
+    with tp.TFRecordWriter(path, durable=False) as writer:
+        with pytest.raises(MemoryError, match="does not fit in memory"):
+            writer.write({"x": strings})
+        writer.write({"x": 1})
+    assert len(tp.TFRecords(path)) == 1
+
+
 def test_bad_features(path):
     for arguments, default in [
         (["int32"], None),

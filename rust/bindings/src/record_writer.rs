@@ -89,9 +89,9 @@ impl RecordWriter {
             features.iter().map(|(name, kind, values)| Ok((&**name, FeatureValues::new(kind, values)?)));
         let values = values.collect::<Result<Vec<_>>>()?;
         detached(py, || {
-            self.put(&example::encode(
-                values.iter().map(|(name, values)| (*name, values.as_list())).collect(),
-            ))
+            let lists = values.iter().map(|(name, values)| (*name, values.as_list())).collect();
+            let record = example::try_encode(lists)?;
+            self.put(&record)
         })
     }
 

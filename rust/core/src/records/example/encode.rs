@@ -1,6 +1,7 @@
 //! Encodes an Example, with its keys sorted so that equal features give equal bytes.
 
 use super::{FEATURES, ITEM, KEY, Kind, VALUE};
+use crate::Result;
 use crate::encoding::{varint, wire};
 
 pub enum List<'a> {
@@ -82,12 +83,17 @@ impl Sizes {
     }
 }
 
-pub fn encode(mut features: Vec<(&str, List)>) -> Vec<u8> {
+/// Fails if the encoded Example does not fit in memory.
+pub fn try_encode(mut features: Vec<(&str, List)>) -> Result<Vec<u8>> {
     features.sort_by_key(|(key, _)| *key);
     let all_sizes: Vec<_> = features.iter().map(|(key, list)| Sizes::of(key, list)).collect();
     let map_len = all_sizes.iter().map(|sizes| wire::field_len(ITEM, sizes.entry)).sum();
 
-    let mut out = Vec::with_capacity(wire::field_len(FEATURES, map_len) as usize);
+    let example_len = wire::field_len(FEATURES, map_len);
+    let mut out = Vec::new();
+    out.try_reserve_exact(example_len as usize)
+        .map_err(|_| err!(OutOfMemory, "an Example of {example_len} bytes does not fit in memory"))?;
+
     wire::put_header(&mut out, FEATURES, map_len);
     for ((key, list), sizes) in features.iter().zip(all_sizes) {
         wire::put_header(&mut out, ITEM, sizes.entry);
@@ -98,5 +104,5 @@ pub fn encode(mut features: Vec<(&str, List)>) -> Vec<u8> {
             list.put_values(&mut out);
         }
     }
-    out
+    Ok(out)
 }

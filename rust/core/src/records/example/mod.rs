@@ -11,7 +11,7 @@ mod feature;
 mod parse;
 mod survey;
 
-pub use encode::{List, encode};
+pub use encode::{List, try_encode};
 pub use feature::Kind;
 pub use parse::{Feature, Schema};
 pub use survey::{Seen, Survey};
