@@ -63,6 +63,27 @@ COMPARISONS = [
     ],
 ]
 
+COLD_WAYS = ("ours Loader", "ours records[indices]")
+# As above, and then the most megabytes that our lane may read from the disk.
+COLD_COMPARISONS = [
+    *[
+        (work, own, "fadvise and pread", 1, 120)
+        for work in ("40 shuffled batches of fixed-length records", "20 shuffled batches of TFRecords")
+        for own in COLD_WAYS
+    ],
+    *[
+        (f"epoch of {kind} under eviction", own, "fadvise and pread", 1, None)
+        for kind in ("fixed-length records", "TFRecords")
+        for own in COLD_WAYS
+    ],
+    ("100 random rows", "ours", "one pass", 20, 40),
+    *[
+        (f"epoch of {kind} in gzip shards", "ours cache_dir", "plain files", 1 / 1.1, None)
+        for kind in ("fixed-length records", "TFRecords")
+    ],
+    ("load GPT-2 from the disk", "ours", "safetensors", 1, None),
+]
+
 
 def milliseconds(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
@@ -82,11 +103,37 @@ def compare(times):
             yield work, own, peer, times[work, own], min(theirs), goal
 
 
+def label_of(work, own):
+    way = own.removeprefix("ours").strip()
+    return f"{work}, {way}" if way else work
+
+
+def judged(goal, is_met):
+    return goal if is_met else f"{goal}, **missed**"
+
+
+def cold_table(times, facts):
+    rows = []
+    for work, own, peer, goal, most_megabytes in COLD_COMPARISONS:
+        if (work, own) not in times or (work, peer) not in times:
+            continue
+        ratio = times[work, peer] / times[work, own]
+        our_megabytes = facts[work, own]["MB read"]
+        goals = [judged(f"{goal:.3g}", ratio >= goal)]
+        if most_megabytes is not None:
+            goals.append(judged(f"{most_megabytes} MB", our_megabytes <= most_megabytes))
+        ours = [label_of(work, own), milliseconds(times[work, own]), f"{our_megabytes:,.0f}"]
+        theirs = [peer, milliseconds(times[work, peer]), f"{facts[work, peer]['MB read']:,.0f}"]
+        rows.append([*ours, *theirs, f"{ratio:.2f}", "; ".join(goals)])
+    headings = ["Work", "Ours, ms", "Ours, MB read", "Peer", "Peer, ms", "Peer, MB read", "Ratio", "Goal"]
+    return table(headings, rows)
+
+
 def tables(times, facts):
     compared, scaled = [], []
     for work, own, peer, ours, theirs, goal in compare(times):
-        verdict = "" if goal is None else f"{goal:.3g}" + ", **missed**" * (theirs / ours < goal)
-        label = ", ".join(filter(None, [work, own.removeprefix("ours").strip()]))
+        verdict = "" if goal is None else judged(f"{goal:.3g}", theirs / ours >= goal)
+        label = label_of(work, own)
         compared.append(
             [label, milliseconds(ours), peer, milliseconds(theirs), f"{theirs / ours:.2f}", verdict]
         )
@@ -97,6 +144,7 @@ def tables(times, facts):
             [work, milliseconds(small), milliseconds(large), f"{large / small:.1f}", memory.strip(" to")]
         )
     timed = {(work, own) for work, own, *_ in compare(times)}
+    shown_apart = {work for work, *_ in COLD_COMPARISONS}
     others = [
         [
             work,
@@ -105,12 +153,15 @@ def tables(times, facts):
             ", ".join(f"{value} {unit}" for unit, value in facts[work, lane].items()),
         ]
         for (work, lane), time in times.items()
-        if lane.startswith("ours") and ((work, lane) not in timed or facts[work, lane])
+        if lane.startswith("ours")
+        and work not in shown_apart
+        and ((work, lane) not in timed or facts[work, lane])
     ]
     return {
         "peers": table(["Work", "Ours, ms", "Peer", "Peer, ms", "Ratio", "Goal"], compared),
         "scaling": table(["Work", "A tenth, ms", "Whole, ms", "Growth", "Added memory, MB"], scaled),
         "others": table(["Work", "Way", "ms", "Memory"], others),
+        "cold": cold_table(times, facts),
     }
 
 

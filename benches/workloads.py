@@ -13,6 +13,12 @@ import tensorpack_rs as tp
 
 FORMATS = {"V1": "checkpoint-v1", "V2": "checkpoint-v2", "package": "package", "safetensors": "safetensors"}
 PEAK_MB = "int(next(line for line in open('/proc/self/status') if 'VmHWM' in line).split()[1]) // 1024"
+# Below 1, the cold and the remote benchmarks shrink their data, which is for trying their code.
+SCALE = float(os.environ.get("BENCH_SCALE", "1"))
+
+
+def scaled(size):
+    return max(1, int(size * SCALE))
 
 
 def gpt2_small():
@@ -30,6 +36,10 @@ def gpt2_small():
             shapes |= {f"h{block}/{layer}/w": shape, f"h{block}/{layer}/b": shape[1:]}
     random = np.random.default_rng(0)
     return {name: random.random(shape, np.float32) for name, shape in shapes.items()}
+
+
+def scaled_gpt2():
+    return {name: array[: scaled(len(array))] for name, array in gpt2_small().items()}
 
 
 def equal_to(expected):
@@ -112,10 +122,11 @@ def empty(folder):
 
 
 def evict(folder):
-    """Drops its files from the page cache."""
-    for path in folder.iterdir():
-        with open(path, "rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    """Drops the files in and under it from the page cache. Dirty pages and mapped ones stay."""
+    for path in folder.rglob("*"):
+        if path.is_file():
+            with open(path, "rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def python(code, *arguments):
