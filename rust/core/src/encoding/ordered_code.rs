@@ -2,17 +2,20 @@
 
 /// A length byte, then the value big-endian in that many bytes.
 pub fn put_unsigned(out: &mut Vec<u8>, value: u64) {
-    let unused = value.leading_zeros() as usize / 8;
-    out.push(8 - unused as u8);
-    out.extend(value.to_be_bytes().iter().skip(unused));
+    let leading_zero_bytes = value.leading_zeros() as usize / 8;
+    out.push(8 - leading_zero_bytes as u8);
+    out.extend(value.to_be_bytes().iter().skip(leading_zero_bytes));
 }
 
-/// The fewest bytes n of two's complement that leave n bits to spare, with those first n bits inverted.
+/// The value big-endian in two's complement, in the fewest bytes `n` that leave `n` bits to spare.
+/// Those first `n` bits are inverted, and so tell the length.
 pub fn put_signed(out: &mut Vec<u8>, value: i64) {
     let magnitude = if value < 0 { !value } else { value };
-    let len = (64 - magnitude.leading_zeros() as usize) / 7 + 1;
-    let marked = i128::from(value) ^ (((1 << len) - 1) << (7 * len));
-    out.extend(marked.to_be_bytes().iter().skip(16 - len));
+    let magnitude_bits = 64 - magnitude.leading_zeros() as usize;
+    let len = magnitude_bits / 7 + 1;
+    let length_bits = ((1 << len) - 1) << (7 * len);
+    let encoded = i128::from(value) ^ length_bits;
+    out.extend(encoded.to_be_bytes().iter().skip(16 - len));
 }
 
 /// The bytes with `00` and `ff` escaped, then `00 01`.

@@ -2,15 +2,16 @@
 
 pub const MAX_LEN: usize = 10;
 const TOP_BITS: u64 = 0x8080_8080_8080_8080;
+/// Bytes that `decode_into` looks at in one step.
 const WINDOW: usize = 64;
 
-/// With room to load a whole word at its last byte.
+/// `WINDOW` bytes, and eight more so that a whole word can be loaded at any of them.
 type Window = [u8; WINDOW + 8];
 
 /// Takes one varint off the front of `bytes`.
 #[inline(always)]
 pub fn take(bytes: &mut &[u8]) -> Option<u64> {
-    // Nearly all tags and lengths.
+    // Nearly all tags and lengths take one or two bytes.
     let (value, rest) = match **bytes {
         [only @ ..0x80, ref rest @ ..] => (u64::from(only), rest),
         [low, high @ ..0x80, ref rest @ ..] => (u64::from(low & 0x7f) | u64::from(high) << 7, rest),
@@ -41,9 +42,12 @@ pub fn put(out: &mut Vec<u8>, mut value: u64) {
     out.push(value as u8);
 }
 
+/// The bytes that `value` takes as a varint.
 #[inline(always)]
 pub fn len(value: u64) -> u64 {
-    u64::from(((value | 1).ilog2() * 9 + 73) / 64)
+    let highest_bit = (value | 1).ilog2();
+    // Equal to `highest_bit / 7 + 1` for bits 0 to 63, without the division.
+    u64::from((highest_bit * 9 + 73) / 64)
 }
 
 /// How many varints end in `bytes`.
@@ -51,9 +55,10 @@ pub fn len(value: u64) -> u64 {
 pub fn count(bytes: &[u8]) -> usize {
     let (words, rest) = bytes.as_chunks::<8>();
     let mut count = 0;
-    // Plain loops, because an iterator's methods may stay outside `with_wide_vectors`.
+    // Plain loops, because an iterator's methods may not be inlined into `with_wide_vectors`.
     for word in words {
-        count += (!u64::from_le_bytes(*word) & TOP_BITS).count_ones() as usize;
+        let ends = !u64::from_le_bytes(*word) & TOP_BITS;
+        count += ends.count_ones() as usize;
     }
     for byte in rest {
         count += usize::from(*byte < 0x80);
@@ -67,20 +72,27 @@ pub fn count(bytes: &[u8]) -> usize {
 /// varints in 64 bytes are found at once, and each is then decoded from one load.
 #[inline(always)]
 pub fn decode_into<T>(mut bytes: &[u8], mut out: &mut [T], convert: impl Fn(u64) -> T) -> Option<()> {
-    let (mut last, mut words) = ([0; WINDOW + 8], [0; WINDOW]);
+    let mut padded_tail = [0; WINDOW + 8];
+    let mut words = [0; WINDOW];
     while bytes.len() > 8 {
         let window = match bytes.first_chunk() {
             Some(window) => window,
             None => {
-                last.get_mut(..bytes.len())?.copy_from_slice(bytes);
-                &last
+                padded_tail.get_mut(..bytes.len())?.copy_from_slice(bytes);
+                &padded_tail
             }
         };
+        // Each of these masks has one bit for each byte of the window.
         let present = u64::MAX >> WINDOW.saturating_sub(bytes.len());
         let ends = ends_in(window) & present;
-        let more = !ends & present;
-        let slots = out.split_off_mut(..ends.count_ones() as usize).filter(|slots| !slots.is_empty())?;
-        if more & more >> 1 & more >> 2 & more >> 3 == 0 {
+        let continues = !ends & present;
+
+        let slots = out.split_off_mut(..ends.count_ones() as usize)?;
+        if slots.is_empty() {
+            return None;
+        }
+        let all_fit_four_bytes = continues & continues >> 1 & continues >> 2 & continues >> 3 == 0;
+        if all_fit_four_bytes {
             load_words(window, ends, &mut words);
             for (slot, &word) in slots.iter_mut().zip(&words) {
                 *slot = convert(decode_word(word).into());
@@ -88,7 +100,8 @@ pub fn decode_into<T>(mut bytes: &[u8], mut out: &mut [T], convert: impl Fn(u64)
         } else {
             decode_long(window, ends, slots, &convert)?;
         }
-        bytes = bytes.get(WINDOW - ends.leading_zeros() as usize..)?;
+        let consumed = WINDOW - ends.leading_zeros() as usize;
+        bytes = bytes.get(consumed..)?;
     }
     for slot in out {
         *slot = convert(take(&mut bytes)?);
@@ -101,20 +114,30 @@ pub fn decode_into<T>(mut bytes: &[u8], mut out: &mut [T], convert: impl Fn(u64)
 fn ends_in(window: &Window) -> u64 {
     let mut ends = 0;
     for (index, word) in window.as_chunks().0.iter().take(8).enumerate() {
-        ends |= ((!u64::from_le_bytes(*word) & TOP_BITS).wrapping_mul(0x0002_0408_1020_4081) >> 56)
-            << (8 * index);
+        let top_bits = !u64::from_le_bytes(*word) & TOP_BITS;
+        // The multiplication gathers the eight top bits into the highest byte.
+        let gathered = top_bits.wrapping_mul(0x0002_0408_1020_4081) >> 56;
+        ends |= gathered << (8 * index);
     }
     ends
 }
 
-/// The four bytes at the start of each varint. Going on to a multiple of eight makes the loop predictable.
+/// Loads the four bytes at the start of each varint. It loads whole groups of eight words, even past the
+/// last varint, which makes the loop predictable.
 #[inline(always)]
 fn load_words(window: &Window, ends: u64, words: &mut [u32; WINDOW]) {
     let mut starts = ends << 1 | 1;
-    for group in words.as_chunks_mut::<8>().0.iter_mut().take((ends.count_ones() as usize).div_ceil(8)) {
+    let used_groups = (ends.count_ones() as usize).div_ceil(8);
+    let (groups, _) = words.as_chunks_mut::<8>();
+    for group in groups.iter_mut().take(used_groups) {
         for word in group {
-            let start = window.get(starts.trailing_zeros() as usize..).and_then(<[u8]>::first_chunk);
-            (*word, starts) = (start.copied().map_or(0, u32::from_le_bytes), starts & starts.wrapping_sub(1));
+            let start = starts.trailing_zeros() as usize;
+            *word = match window.get(start..).and_then(<[u8]>::first_chunk) {
+                Some(bytes) => u32::from_le_bytes(*bytes),
+                None => 0,
+            };
+            // Clears the lowest set bit.
+            starts &= starts.wrapping_sub(1);
         }
     }
 }
@@ -123,22 +146,32 @@ fn load_words(window: &Window, ends: u64, words: &mut [u32; WINDOW]) {
 #[inline(always)]
 fn decode_word(word: u32) -> u32 {
     let ends = !word & 0x8080_8080;
-    let own = word & (ends ^ ends.wrapping_sub(1));
+    let up_to_first_end = ends ^ ends.wrapping_sub(1);
+    let own = word & up_to_first_end;
     let pairs = (own & 0x007f_007f) | (own & 0x7f00_7f00) >> 1;
     (pairs & 0x3fff) | (pairs & 0x3fff_0000) >> 2
 }
 
+/// Decodes the varints of a window one at a time, for when some take more than four bytes.
 #[inline(always)]
 fn decode_long<T>(window: &Window, mut ends: u64, slots: &mut [T], convert: impl Fn(u64) -> T) -> Option<()> {
     let mut start = 0;
     for slot in slots {
-        let (end, mut rest) = (ends.trailing_zeros() as usize + 1, window.get(start & 63..)?);
-        *slot = convert(if end - start <= 8 {
-            squeeze(u64::from_le_bytes(*rest.first_chunk()?) & (u64::MAX >> (64 - 8 * (end - start))))
+        let end = ends.trailing_zeros() as usize + 1;
+        let len = end - start;
+        // `start` is below 64. The mask tells the compiler so, which saves the bounds checks.
+        let mut rest = window.get(start & 63..)?;
+        let value = if len <= 8 {
+            let word = u64::from_le_bytes(*rest.first_chunk()?);
+            let own_bytes = u64::MAX >> (64 - 8 * len);
+            squeeze(word & own_bytes)
         } else {
             take(&mut rest)?
-        });
-        (start, ends) = (end, ends & (ends - 1));
+        };
+        *slot = convert(value);
+        start = end;
+        // Clears the lowest set bit.
+        ends &= ends - 1;
     }
     Some(())
 }
@@ -148,15 +181,16 @@ fn decode_long<T>(window: &Window, mut ends: u64, slots: &mut [T], convert: impl
 pub fn encode_all(values: impl Iterator<Item = u64>, encoded_len: usize, out: &mut Vec<u8>) -> Option<()> {
     let mut at = out.len();
     let end = at + encoded_len;
+    // Each value is stored as `MAX_LEN` bytes, and the next value overwrites the surplus.
     out.resize(end + 16, 0);
     for value in values {
         let len = len(value) as usize;
-        let more = if len > 8 { TOP_BITS } else { (TOP_BITS >> 8) >> (64 - 8 * len) };
-        let high = (value >> 56) as u16 | ((value >> 63) as u16) << 8;
+        let continuation_bits = if len > 8 { TOP_BITS } else { (TOP_BITS >> 8) >> (64 - 8 * len) };
+        let last_two_bytes = (value >> 56) as u16 | ((value >> 63) as u16) << 8;
         let slot = out.get_mut(at..)?.first_chunk_mut::<MAX_LEN>()?;
         let (first, last) = slot.split_at_mut(8);
-        first.copy_from_slice(&(spread(value) | more).to_le_bytes());
-        last.copy_from_slice(&high.to_le_bytes());
+        first.copy_from_slice(&(spread(value) | continuation_bits).to_le_bytes());
+        last.copy_from_slice(&last_two_bytes.to_le_bytes());
         at += len;
     }
     out.truncate(end);
@@ -188,8 +222,11 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(2);
         for size in 0..300 {
             let values: Vec<u64> = (0..size).map(|_| random.u64(..) >> random.u32(size % 64..64)).collect();
-            let (mut expected, mut bulk) = (Vec::new(), Vec::new());
-            values.iter().for_each(|&value| put(&mut expected, value));
+            let mut expected = Vec::new();
+            for &value in &values {
+                put(&mut expected, value);
+            }
+            let mut bulk = Vec::new();
             let total: u64 = values.iter().map(|&value| len(value)).sum();
             encode_all(values.iter().copied(), total as usize, &mut bulk).unwrap();
             assert_eq!(bulk, expected);

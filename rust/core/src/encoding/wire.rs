@@ -1,9 +1,15 @@
-//! Walks protobuf messages in place, where building a tree of them would copy their bulk.
+//! Walks protobuf messages in place, since decoding them into structs would copy their large fields.
 
 use std::ops::Range;
 
 use super::varint;
 use crate::Error;
+
+/// The wire types, which are the low three bits of a field's tag. The field's number is the rest.
+const VARINT: u64 = 0;
+const FIXED_64: u64 = 1;
+const LENGTH_DELIMITED: u64 = 2;
+const FIXED_32: u64 = 5;
 
 /// The bytes are not a protobuf message. It carries nothing, to keep hot loops cheap.
 #[derive(Clone, Debug)]
@@ -31,12 +37,16 @@ pub struct Fields<'a>(pub &'a [u8]);
 impl<'a> Fields<'a> {
     #[inline(always)]
     fn take(&mut self) -> Option<(u64, Value<'a>)> {
-        let tag = varint::take(&mut self.0).filter(|tag| (8..1 << 32).contains(tag))?;
+        let tag = varint::take(&mut self.0)?;
+        // A field's number is at least 1, and a tag fits 32 bits.
+        if !(8..1 << 32).contains(&tag) {
+            return None;
+        }
         let value = match tag & 7 {
-            0 => Value::Varint(varint::take(&mut self.0)?),
-            1 => Value::Fixed(self.0.split_off(..8)?),
-            5 => Value::Fixed(self.0.split_off(..4)?),
-            2 => {
+            VARINT => Value::Varint(varint::take(&mut self.0)?),
+            FIXED_64 => Value::Fixed(self.0.split_off(..8)?),
+            FIXED_32 => Value::Fixed(self.0.split_off(..4)?),
+            LENGTH_DELIMITED => {
                 let len = varint::take(&mut self.0)?;
                 Value::Bytes(self.0.split_off(..len as usize)?)
             }
@@ -50,7 +60,8 @@ impl<'a> Fields<'a> {
         std::iter::from_fn(move || {
             let before = self.0;
             let field = self.next()?;
-            let bytes = before.get(..before.len() - self.0.len())?;
+            let consumed = before.len() - self.0.len();
+            let bytes = before.get(..consumed)?;
             Some(field.map(|(number, value)| (number, value, bytes)))
         })
     }
@@ -66,6 +77,7 @@ impl<'a> Iterator for Fields<'a> {
         }
         let field = self.take();
         if field.is_none() {
+            // Nothing after a malformed field can be trusted, so the walk ends.
             self.0 = &[];
         }
         Some(field.ok_or(Malformed))
@@ -75,11 +87,14 @@ impl<'a> Iterator for Fields<'a> {
 /// Every length-delimited field of this number.
 #[inline(always)]
 pub fn repeated(message: &[u8], number: u64) -> Repeated<'_> {
-    Repeated(Fields(message), number)
+    Repeated { fields: Fields(message), number }
 }
 
 #[derive(Clone)]
-pub struct Repeated<'a>(Fields<'a>, u64);
+pub struct Repeated<'a> {
+    fields: Fields<'a>,
+    number: u64,
+}
 
 impl<'a> Iterator for Repeated<'a> {
     type Item = Result<&'a [u8], Malformed>;
@@ -87,8 +102,8 @@ impl<'a> Iterator for Repeated<'a> {
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         loop {
-            match self.0.next()? {
-                Ok((found, Value::Bytes(bytes))) if found == self.1 => return Some(Ok(bytes)),
+            match self.fields.next()? {
+                Ok((found, Value::Bytes(bytes))) if found == self.number => return Some(Ok(bytes)),
                 Ok(_) => {}
                 Err(error) => return Some(Err(error)),
             }
@@ -108,13 +123,18 @@ pub fn last(message: &[u8], number: u64) -> Result<Option<&[u8]>, Malformed> {
 
 /// The last varint field of this number, or zero.
 pub fn last_varint(message: &[u8], number: u64) -> Result<u64, Malformed> {
-    Fields(message).try_fold(0, |latest, field| match field? {
-        (found, Value::Varint(value)) if found == number => Ok(value),
-        _ => Ok(latest),
-    })
+    let mut last = 0;
+    for field in Fields(message) {
+        if let (found, Value::Varint(value)) = field?
+            && found == number
+        {
+            last = value;
+        }
+    }
+    Ok(last)
 }
 
-/// Where `inner`, which walking `outer` gave, lies in it.
+/// Where `inner` lies in `outer`, of which it must be a subslice.
 #[inline(always)]
 pub fn range_in(outer: &[u8], inner: &[u8]) -> Range<usize> {
     let start = inner.as_ptr().addr().saturating_sub(outer.as_ptr().addr());
@@ -123,7 +143,7 @@ pub fn range_in(outer: &[u8], inner: &[u8]) -> Range<usize> {
 
 /// Starts a length-delimited field, whose `len` bytes the caller adds.
 pub fn put_header(out: &mut Vec<u8>, number: u64, len: u64) {
-    varint::put(out, number << 3 | 2);
+    varint::put(out, number << 3 | LENGTH_DELIMITED);
     varint::put(out, len);
 }
 
