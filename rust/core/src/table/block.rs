@@ -9,9 +9,11 @@ use crate::Result;
 use crate::encoding::varint;
 use crate::io::ReadAt;
 
-/// With a restart every 16 entries, keys come to at most 16 times their block. Without, a small
-/// block could spell out gigabytes of them.
+/// How many times its own size a block's keys may add up to. With a restart every 16 entries, they come
+/// to at most 16 times. Without restarts, a small block could expand to gigabytes of keys.
 const MAX_KEY_EXPANSION: u64 = 256;
+/// An entry starts with three 32-bit varints.
+const MAX_ENTRY_HEADER_BYTES: u64 = 15;
 
 /// Walks a block without touching its values, which can be gigabytes.
 pub struct Cursor<'a, D: ReadAt + ?Sized> {
@@ -21,6 +23,7 @@ pub struct Cursor<'a, D: ReadAt + ?Sized> {
     restarts: u64,
     offset: u64,
     key: Vec<u8>,
+    /// The bytes that further keys may still share with the keys before them.
     key_budget: u64,
 }
 
@@ -38,18 +41,22 @@ impl<'a, D: ReadAt + ?Sized> Cursor<'a, D> {
     /// The next key, and where its value lies.
     #[inline]
     pub fn advance(&mut self) -> Result<Option<(&[u8], Range<u64>)>> {
-        let (offset, end) = (self.offset, self.entries.end);
+        let offset = self.offset;
+        let end = self.entries.end;
         if offset >= end {
             return Ok(None);
         }
         let malformed = || err!(DataLoss, "malformed table entry at offset {offset}");
-        let head = self.data.read(offset..end.min(offset + 15))?;
-        let mut rest = &*head;
-        let mut length =
-            || varint::take(&mut rest).filter(|&len| len <= u32::MAX.into()).ok_or_else(malformed);
-        let (shared, fresh, value_len) = (length()?, length()?, length()?);
-        let key_start = offset + (head.len() - rest.len()) as u64;
-        let value = key_start + fresh..key_start + fresh + value_len;
+
+        let header = self.data.read(offset..end.min(offset + MAX_ENTRY_HEADER_BYTES))?;
+        let mut rest = &*header;
+        let shared = take_length(&mut rest).ok_or_else(malformed)?;
+        let unshared = take_length(&mut rest).ok_or_else(malformed)?;
+        let value_len = take_length(&mut rest).ok_or_else(malformed)?;
+
+        let key_start = offset + (header.len() - rest.len()) as u64;
+        let value_start = key_start + unshared;
+        let value = value_start..value_start + value_len;
         if shared > self.key.len() as u64 || value.end > end {
             return Err(malformed());
         }
@@ -60,17 +67,19 @@ impl<'a, D: ReadAt + ?Sized> Cursor<'a, D> {
         Ok(Some((&self.key, value)))
     }
 
+    /// Where the value of `key` lies. A binary search finds the restart point to scan from.
     pub fn find(mut self, key: &[u8]) -> Result<Option<Range<u64>>> {
-        let (mut low, mut high) = (0, self.restarts);
+        let mut low = 0;
+        let mut high = self.restarts;
         while high - low > 1 {
             let middle = low.midpoint(high);
-            self.restart(middle)?;
+            self.seek_to_restart(middle)?;
             match self.advance()? {
                 Some((found, _)) if found <= key => low = middle,
                 _ => high = middle,
             }
         }
-        self.restart(low)?;
+        self.seek_to_restart(low)?;
         while let Some((found, value)) = self.advance()? {
             if found >= key {
                 return Ok((found == key).then_some(value));
@@ -79,12 +88,18 @@ impl<'a, D: ReadAt + ?Sized> Cursor<'a, D> {
         Ok(None)
     }
 
-    fn restart(&mut self, point: u64) -> Result<()> {
+    fn seek_to_restart(&mut self, point: u64) -> Result<()> {
         let offset = u32::from_le_bytes(self.data.read_array(self.entries.end + 4 * point)?);
         self.offset = self.entries.start + u64::from(offset);
         self.key.clear();
         Ok(())
     }
+}
+
+/// Takes a varint that fits 32 bits off the front of `bytes`.
+#[inline(always)]
+fn take_length(bytes: &mut &[u8]) -> Option<u64> {
+    varint::take(bytes).filter(|&len| len <= u32::MAX.into())
 }
 
 pub struct BlockBuilder {
@@ -110,26 +125,32 @@ impl BlockBuilder {
 
     /// Adds an entry up to its value, which the caller appends.
     pub fn start_entry(&mut self, key: &[u8], value_len: u64) {
-        let mut shared = 0;
-        if !self.entries.is_multiple_of(self.restart_interval) {
-            shared = key.iter().zip(&self.last_key).take_while(|(a, b)| a == b).count();
-        } else if self.entries > 0 {
+        let is_restart = self.entries.is_multiple_of(self.restart_interval);
+        // The first restart point is listed from the start.
+        if is_restart && self.entries > 0 {
             self.restarts.push(self.bytes.len() as u32);
         }
-        for length in [shared as u64, (key.len() - shared) as u64, value_len] {
-            varint::put(&mut self.bytes, length);
-        }
+        let shared = if is_restart { 0 } else { common_prefix_len(key, &self.last_key) };
+        varint::put(&mut self.bytes, shared as u64);
+        varint::put(&mut self.bytes, (key.len() - shared) as u64);
+        varint::put(&mut self.bytes, value_len);
         self.bytes.extend(key.iter().skip(shared));
         key.clone_into(&mut self.last_key);
         self.entries += 1;
     }
 
-    /// Gives the bytes held and the restart points, and starts a new block. The last key stays.
+    /// Returns `bytes` with the restart points appended, and starts a new block. `last_key` is kept.
     pub fn finish(&mut self) -> Vec<u8> {
         let restarts = std::mem::replace(&mut self.restarts, vec![0]);
-        let count = restarts.len() as u32;
-        self.bytes.extend(restarts.into_iter().chain([count]).flat_map(u32::to_le_bytes));
+        for restart in &restarts {
+            self.bytes.extend(restart.to_le_bytes());
+        }
+        self.bytes.extend((restarts.len() as u32).to_le_bytes());
         self.entries = 0;
         std::mem::take(&mut self.bytes)
     }
+}
+
+fn common_prefix_len(a: &[u8], b: &[u8]) -> usize {
+    a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }
