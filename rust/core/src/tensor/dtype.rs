@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::Result;
 
-/// A number of TensorFlow's `DataType`.
+/// A value of TensorFlow's `DataType` enum. It is always a position in `TABLE`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DType(u8);
 
@@ -22,42 +22,49 @@ pub enum Storage {
 
 use Storage::{Opaque, Plain, Signed, Strings, Unsigned};
 
-/// Name, bytes an element, storage. The position is the number.
-const TABLE: [(&str, u8, Storage); 34] = [
-    ("unknown", 0, Opaque),
-    ("float32", 4, Plain(5)),
-    ("float64", 8, Plain(6)),
-    ("int32", 4, Signed(7)),
-    ("uint8", 1, Unsigned(7)),
-    ("int16", 2, Signed(7)),
-    ("int8", 1, Signed(7)),
-    ("string", 0, Strings),
-    ("complex64", 8, Plain(9)),
-    ("int64", 8, Signed(10)),
-    ("bool", 1, Unsigned(11)),
-    ("qint8", 1, Signed(7)),
-    ("quint8", 1, Unsigned(7)),
-    ("qint32", 4, Signed(7)),
-    ("bfloat16", 2, Unsigned(13)),
-    ("qint16", 2, Signed(7)),
-    ("quint16", 2, Unsigned(7)),
-    ("uint16", 2, Unsigned(7)),
-    ("complex128", 16, Plain(12)),
-    ("float16", 2, Unsigned(13)),
-    ("resource", 0, Opaque),
-    ("variant", 0, Opaque),
-    ("uint32", 4, Unsigned(16)),
-    ("uint64", 8, Unsigned(17)),
-    ("float8_e5m2", 1, Plain(18)),
-    ("float8_e4m3fn", 1, Plain(18)),
-    ("float8_e4m3fnuz", 1, Plain(18)),
-    ("float8_e4m3b11fnuz", 1, Plain(18)),
-    ("float8_e5m2fnuz", 1, Plain(18)),
-    ("int4", 1, Signed(7)),
-    ("uint4", 1, Unsigned(7)),
-    ("int2", 1, Signed(7)),
-    ("uint2", 1, Unsigned(7)),
-    ("float4_e2m1fn", 1, Plain(18)),
+struct Row {
+    name: &'static str,
+    /// Bytes an element.
+    size: u8,
+    storage: Storage,
+}
+
+/// A dtype's position here is its number.
+const TABLE: [Row; 34] = [
+    Row { name: "unknown", size: 0, storage: Opaque },
+    Row { name: "float32", size: 4, storage: Plain(5) },
+    Row { name: "float64", size: 8, storage: Plain(6) },
+    Row { name: "int32", size: 4, storage: Signed(7) },
+    Row { name: "uint8", size: 1, storage: Unsigned(7) },
+    Row { name: "int16", size: 2, storage: Signed(7) },
+    Row { name: "int8", size: 1, storage: Signed(7) },
+    Row { name: "string", size: 0, storage: Strings },
+    Row { name: "complex64", size: 8, storage: Plain(9) },
+    Row { name: "int64", size: 8, storage: Signed(10) },
+    Row { name: "bool", size: 1, storage: Unsigned(11) },
+    Row { name: "qint8", size: 1, storage: Signed(7) },
+    Row { name: "quint8", size: 1, storage: Unsigned(7) },
+    Row { name: "qint32", size: 4, storage: Signed(7) },
+    Row { name: "bfloat16", size: 2, storage: Unsigned(13) },
+    Row { name: "qint16", size: 2, storage: Signed(7) },
+    Row { name: "quint16", size: 2, storage: Unsigned(7) },
+    Row { name: "uint16", size: 2, storage: Unsigned(7) },
+    Row { name: "complex128", size: 16, storage: Plain(12) },
+    Row { name: "float16", size: 2, storage: Unsigned(13) },
+    Row { name: "resource", size: 0, storage: Opaque },
+    Row { name: "variant", size: 0, storage: Opaque },
+    Row { name: "uint32", size: 4, storage: Unsigned(16) },
+    Row { name: "uint64", size: 8, storage: Unsigned(17) },
+    Row { name: "float8_e5m2", size: 1, storage: Plain(18) },
+    Row { name: "float8_e4m3fn", size: 1, storage: Plain(18) },
+    Row { name: "float8_e4m3fnuz", size: 1, storage: Plain(18) },
+    Row { name: "float8_e4m3b11fnuz", size: 1, storage: Plain(18) },
+    Row { name: "float8_e5m2fnuz", size: 1, storage: Plain(18) },
+    Row { name: "int4", size: 1, storage: Signed(7) },
+    Row { name: "uint4", size: 1, storage: Unsigned(7) },
+    Row { name: "int2", size: 1, storage: Signed(7) },
+    Row { name: "uint2", size: 1, storage: Unsigned(7) },
+    Row { name: "float4_e2m1fn", size: 1, storage: Plain(18) },
 ];
 
 impl DType {
@@ -67,20 +74,29 @@ impl DType {
     pub const STRING: Self = Self(7);
     pub const BOOL: Self = Self(10);
     pub const VARIANT: Self = Self(21);
+    const COMPLEX64: Self = Self(8);
+    const COMPLEX128: Self = Self(18);
+    const INT4: Self = Self(29);
+    const UINT4: Self = Self(30);
+    const INT2: Self = Self(31);
+    const UINT2: Self = Self(32);
+    const FLOAT4_E2M1FN: Self = Self(33);
 
     /// A type from a later TensorFlow is `UNKNOWN`, so that its tensor does not block the others.
     pub fn from_number(number: i32) -> Self {
-        // TF 1 marks mutable edges with twins numbered 100 higher.
+        // TF 1 has a reference type for each dtype, numbered 100 higher.
         let number = if number > 100 { number - 100 } else { number };
-        u8::try_from(number).ok().filter(|&n| usize::from(n) < Self::COUNT).map_or(Self::UNKNOWN, Self)
+        if (0..Self::COUNT as i32).contains(&number) { Self(number as u8) } else { Self::UNKNOWN }
     }
 
-    /// A dtype that has values.
+    /// The dtype of this name, unless it is one whose values we cannot read.
     pub fn from_name(name: &str) -> Result<Self> {
-        let found = TABLE.iter().position(|(known, _, storage)| *known == name && *storage != Opaque);
-        found
-            .map(|number| Self(number as u8))
-            .ok_or_else(|| err!(InvalidArgument, "unsupported dtype {name:?}"))
+        for (number, row) in TABLE.iter().enumerate() {
+            if row.name == name && row.storage != Opaque {
+                return Ok(Self(number as u8));
+            }
+        }
+        Err(err!(InvalidArgument, "unsupported dtype {name:?}"))
     }
 
     pub fn number(self) -> i32 {
@@ -88,35 +104,35 @@ impl DType {
     }
 
     #[inline]
-    fn row(self) -> (&'static str, u8, Storage) {
-        TABLE.get(usize::from(self.0)).copied().unwrap_or(TABLE[0])
+    fn row(self) -> &'static Row {
+        &TABLE[usize::from(self.0)]
     }
 
     pub fn name(self) -> &'static str {
-        self.row().0
+        self.row().name
     }
 
     /// Bytes an element, or 0 if they vary. Sub-byte types are not packed.
     #[inline]
     pub fn size(self) -> u64 {
-        self.row().1.into()
+        self.row().size.into()
     }
 
     pub fn storage(self) -> Storage {
-        self.row().2
+        self.row().storage
     }
 
     /// The unit of alignment and of byte order: half an element for complex numbers.
     pub fn component_size(self) -> u64 {
-        if matches!(self.storage(), Plain(9 | 12)) { self.size() / 2 } else { self.size() }
+        if matches!(self, Self::COMPLEX64 | Self::COMPLEX128) { self.size() / 2 } else { self.size() }
     }
 
     /// The bits of its byte that a sub-byte type uses. The others may hold anything in a file.
     #[inline]
     pub fn value_mask(self) -> Option<u8> {
-        match self.0 {
-            29 | 30 | 33 => Some(0x0f),
-            31 | 32 => Some(0x03),
+        match self {
+            Self::INT4 | Self::UINT4 | Self::FLOAT4_E2M1FN => Some(0x0f),
+            Self::INT2 | Self::UINT2 => Some(0x03),
             _ => None,
         }
     }
