@@ -17,13 +17,12 @@ pub type Dims = SmallVec<[u64; 4]>;
 #[inline]
 pub fn check_shape(shape: &[u64], dtype: DType) -> Result<()> {
     ensure!(shape.len() <= MAX_RANK, Unimplemented, "rank {} is over the limit of {MAX_RANK}", shape.len());
-    let element = if dtype.size() == 0 { 8 } else { dtype.size() };
-    let bytes = shape.iter().try_fold(element, |bytes, &dim| bytes.checked_mul(dim.max(1)));
-    ensure!(
-        bytes.is_some_and(|bytes| bytes <= i64::MAX as u64),
-        DataLoss,
-        "shape {shape:?} is impossibly large"
-    );
+    // A dtype of no fixed size counts as a pointer, and an empty dimension as 1.
+    let mut bytes = if dtype.size() == 0 { 8 } else { dtype.size() };
+    for &dim in shape {
+        bytes = bytes.saturating_mul(dim.max(1));
+    }
+    ensure!(bytes <= i64::MAX as u64, DataLoss, "shape {shape:?} is impossibly large");
     Ok(())
 }
 
@@ -32,7 +31,8 @@ pub fn shape_from_proto(shape: Option<&proto::Shape>, dtype: DType) -> Result<Di
     let is_known = !shape.unknown_rank && shape.dims.iter().all(|dim| dim.size >= 0);
     ensure!(is_known, DataLoss, "the shape has unknown dimensions");
     let dims: Dims = shape.dims.iter().map(|dim| dim.size as u64).collect();
-    check_shape(&dims, dtype).map(|()| dims)
+    check_shape(&dims, dtype)?;
+    Ok(dims)
 }
 
 pub fn shape_to_proto(shape: &[u64]) -> proto::Shape {
@@ -49,26 +49,35 @@ impl Region {
         Self(shape.iter().map(|&dim| 0..dim).collect())
     }
 
-    /// The boxes that hold, in order, these row-major `elements` of a tensor: under two a dimension.
+    /// The boxes that hold these row-major `elements` of a tensor, in order. There are fewer than two for
+    /// each dimension.
     pub fn covering(shape: &[u64], mut elements: Range<u64>) -> Vec<Self> {
         let total: u64 = shape.iter().product();
         let mut regions = Vec::new();
         while elements.start < elements.end.min(total) {
-            let (mut region, mut stride) = (Self::whole(shape), total);
-            for (range, &dim) in region.0.iter_mut().zip(shape) {
-                stride /= dim;
-                let (index, fitting) =
-                    (elements.start / stride % dim, (elements.end - elements.start) / stride);
-                let is_outermost = elements.start.is_multiple_of(stride) && fitting > 0;
-                *range = index..if is_outermost { dim.min(index + fitting) } else { index + 1 };
-                if is_outermost {
-                    break;
-                }
-            }
+            let region = Self::largest_at_start(shape, &elements);
             elements.start += region.elements();
             regions.push(region);
         }
         regions
+    }
+
+    /// The largest box that starts at the first of these row-major `elements` and holds no others.
+    fn largest_at_start(shape: &[u64], elements: &Range<u64>) -> Self {
+        let mut region = Self::whole(shape);
+        let mut stride: u64 = shape.iter().product();
+        for (range, &dim) in region.0.iter_mut().zip(shape) {
+            stride /= dim;
+            let index = elements.start / stride % dim;
+            let whole_rows = (elements.end - elements.start) / stride;
+            if elements.start.is_multiple_of(stride) && whole_rows > 0 {
+                // The box takes whole rows of this dimension, so the later dimensions stay whole.
+                *range = index..dim.min(index + whole_rows);
+                break;
+            }
+            *range = index..index + 1;
+        }
+        region
     }
 
     pub fn lens(&self) -> impl DoubleEndedIterator<Item = u64> + ExactSizeIterator {
@@ -81,13 +90,14 @@ impl Region {
 
     pub fn is_within(&self, shape: &[u64]) -> bool {
         self.0.len() == shape.len()
-            && self.0.iter().zip(shape).all(|(at, &dim)| at.start <= at.end && at.end <= dim)
+            && self.0.iter().zip(shape).all(|(range, &dim)| range.start <= range.end && range.end <= dim)
     }
 
     pub fn is_whole(&self, shape: &[u64]) -> bool {
         self.lens().eq(shape.iter().copied())
     }
 
+    /// Whether the two boxes share an element.
     #[inline]
     pub fn meets(&self, other: &Self) -> bool {
         self.0.iter().zip(&other.0).all(|(a, b)| a.start.max(b.start) < a.end.min(b.end))
@@ -95,10 +105,12 @@ impl Region {
 
     /// Two halves that follow each other in row-major order. A single element has none.
     pub fn halves(&self) -> Option<[Self; 2]> {
-        let (axis, range) = self.0.iter().enumerate().find(|(_, range)| range.end - range.start > 1)?;
-        let (mut first, mut second) = (self.clone(), self.clone());
-        first.0.get_mut(axis)?.end = range.start.midpoint(range.end);
-        second.0.get_mut(axis)?.start = range.start.midpoint(range.end);
+        let axis = self.lens().position(|len| len > 1)?;
+        let middle = self.0[axis].start.midpoint(self.0[axis].end);
+        let mut first = self.clone();
+        first.0[axis].end = middle;
+        let mut second = self.clone();
+        second.0[axis].start = middle;
         Some([first, second])
     }
 }

@@ -1,7 +1,10 @@
 //! Finds the regions that meet a given one, without looking at them all.
 //!
-//! Slices need not form a grid, so they go in bounding-box trees. A tree is built once; adding one
-//! region at a time keeps trees of distinct sizes and merges equal ones, as a binary counter carries.
+//! Slices need not form a grid, so they go in bounding-box trees. A tree never changes once it is built.
+//! Adding a region makes a tree of one and merges it with each tree that is no larger, as a binary
+//! counter carries.
+
+use std::cmp::Ordering;
 
 use super::Region;
 
@@ -14,7 +17,10 @@ pub struct RegionSet {
     len: usize,
 }
 
-type Member = (usize, Region);
+struct Member {
+    number: usize,
+    region: Region,
+}
 
 struct Tree {
     bounds: Region,
@@ -29,20 +35,20 @@ enum Content {
 
 impl RegionSet {
     pub fn new(regions: impl Iterator<Item = Region>) -> Self {
-        let members: Vec<_> = regions.enumerate().collect();
+        let members: Vec<_> = regions.enumerate().map(|(number, region)| Member { number, region }).collect();
         Self { len: members.len(), trees: vec![Tree::build(members)] }
     }
 
     pub fn push(&mut self, region: Region) {
-        let mut members = vec![(self.len, region)];
+        let mut members = vec![Member { number: self.len, region }];
         self.len += 1;
         while let Some(tree) = self.trees.pop_if(|tree| tree.len <= members.len()) {
-            tree.dissolve(&mut members);
+            tree.move_members_to(&mut members);
         }
         self.trees.push(Tree::build(members));
     }
 
-    /// Visits the members that meet `region`, until `visit` gives something.
+    /// Visits the members that meet `region`, until `visit` returns `Some`.
     pub fn find<'a, T>(
         &'a self,
         region: &Region,
@@ -55,38 +61,26 @@ impl RegionSet {
 impl Tree {
     fn build(mut members: Vec<Member>) -> Self {
         let len = members.len();
-        let mut bounds = members.first().map_or(Region::whole(&[0]), |(_, region)| region.clone());
-        for (_, region) in &members {
-            for (bound, range) in bounds.0.iter_mut().zip(&region.0) {
-                *bound = bound.start.min(range.start)..bound.end.max(range.end);
-            }
-        }
+        let bounds = bounding_box(&members);
         if len <= LEAF_SIZE {
             return Self { bounds, len, content: Content::Leaf(members) };
         }
-        // The best axis is the one along which most members fit end to end: a cut there crosses fewest.
-        let fit = |axis: usize, span: u64| {
-            let total: u128 = members.iter().filter_map(|(_, at)| at.lens().nth(axis)).map(u128::from).sum();
-            (u128::from(span) << 32) / total.max(1)
-        };
-        let axis =
-            bounds.lens().enumerate().max_by_key(|&(axis, span)| fit(axis, span)).map_or(0, |(axis, _)| axis);
-        // Ties are broken by the other axes, so that a row of a grid is not scattered over both halves.
-        members.select_nth_unstable_by(len / 2, |(_, a), (_, b)| {
-            let middle = |region: &Region| region.0.get(axis).map(|range| range.start + range.end);
-            middle(a)
-                .cmp(&middle(b))
-                .then_with(|| a.0.iter().map(|r| r.start).cmp(b.0.iter().map(|r| r.start)))
-        });
-        let second = members.split_off(len / 2);
+        let axis = split_axis(&members, &bounds);
+        members.select_nth_unstable_by(len / 2, |a, b| compare_along(axis, &a.region, &b.region));
+        let second_half = members.split_off(len / 2);
         members.shrink_to_fit();
-        Self { bounds, len, content: Content::Split(Box::new([Self::build(members), Self::build(second)])) }
+        let halves = [Self::build(members), Self::build(second_half)];
+        Self { bounds, len, content: Content::Split(Box::new(halves)) }
     }
 
-    fn dissolve(self, members: &mut Vec<Member>) {
+    fn move_members_to(self, members: &mut Vec<Member>) {
         match self.content {
             Content::Leaf(own) => members.extend(own),
-            Content::Split(halves) => (*halves).into_iter().for_each(|half| half.dissolve(members)),
+            Content::Split(halves) => {
+                for half in *halves {
+                    half.move_members_to(members);
+                }
+            }
         }
     }
 
@@ -100,11 +94,55 @@ impl Tree {
         }
         match &self.content {
             Content::Leaf(members) => {
-                members.iter().filter(|(_, at)| at.meets(region)).find_map(|(number, at)| visit(*number, at))
+                let mut meeting = members.iter().filter(|member| member.region.meets(region));
+                meeting.find_map(|member| visit(member.number, &member.region))
             }
             Content::Split(halves) => halves.iter().find_map(|half| half.find(region, visit)),
         }
     }
+}
+
+/// The smallest box that holds all the members. Without members it is empty.
+fn bounding_box(members: &[Member]) -> Region {
+    let Some(first) = members.first() else { return Region::whole(&[0]) };
+    let mut bounds = first.region.clone();
+    for member in members {
+        for (bound, range) in bounds.0.iter_mut().zip(&member.region.0) {
+            bound.start = bound.start.min(range.start);
+            bound.end = bound.end.max(range.end);
+        }
+    }
+    bounds
+}
+
+/// The axis along which the most members fit end to end. A split there crosses the fewest of them.
+fn split_axis(members: &[Member], bounds: &Region) -> usize {
+    let mut best_axis = 0;
+    let mut best_fit = 0;
+    for (axis, span) in bounds.lens().enumerate() {
+        let mut total_len = 0;
+        for member in members {
+            let range = &member.region.0[axis];
+            total_len += u128::from(range.end - range.start);
+        }
+        // The ratio of span to total length, with 32 bits of fraction.
+        let fit = (u128::from(span) << 32) / total_len.max(1);
+        if fit >= best_fit {
+            best_axis = axis;
+            best_fit = fit;
+        }
+    }
+    best_axis
+}
+
+/// Orders regions by their middles on `axis`. Ties are broken by their starts on all axes, so that a
+/// row of a grid is not scattered over both halves of a tree.
+fn compare_along(axis: usize, a: &Region, b: &Region) -> Ordering {
+    // A scalar's region has no axes.
+    let twice_middle = |region: &Region| region.0.get(axis).map(|range| range.start + range.end);
+    let a_starts = a.0.iter().map(|range| range.start);
+    let b_starts = b.0.iter().map(|range| range.start);
+    twice_middle(a).cmp(&twice_middle(b)).then_with(|| a_starts.cmp(b_starts))
 }
 
 #[cfg(test)]
@@ -119,7 +157,9 @@ mod tests {
                 || Region((0..rank).map(|_| random.u64(..40)).map(|at| at..at + at % 7).collect());
             let regions: Vec<_> = (0..300).map(|_| region()).collect();
             let mut grown = RegionSet::default();
-            regions.iter().for_each(|region| grown.push(region.clone()));
+            for region in &regions {
+                grown.push(region.clone());
+            }
             for set in [grown, RegionSet::new(regions.iter().cloned())] {
                 for query in (0..100).map(|_| region()) {
                     let mut found = Vec::new();
