@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::feature::{self, Kind, Unreadable};
 use super::{FEATURES, ITEM, LISTS, VALUE};
-use crate::encoding::wire::{self, Fields, Value};
+use crate::encoding::wire::{self, Fields, Malformed, Value};
 use crate::io::Bytes;
 
 #[derive(Default)]
 pub struct Survey {
-    /// By whether it is a feature list, and name.
+    /// The key is whether the feature is a feature list, and its name.
     pub features: BTreeMap<(bool, String), Seen>,
     pub records: u64,
-    /// Records that are no Example.
+    /// How many records are not Examples.
     pub others: u64,
 }
 
@@ -25,48 +25,94 @@ pub struct Seen {
     pub lengths: Option<(usize, usize)>,
 }
 
-/// The kind and count of each row of a feature: one row, or one a step.
-type Rows = Vec<Option<(Kind, usize)>>;
+/// What one record has under one key.
+struct Entry<'a> {
+    sequence: bool,
+    key: &'a [u8],
+    /// One row for a plain feature, or one for each step of a feature list.
+    rows: Vec<Row>,
+}
+
+struct Row {
+    /// `None` if the row is unset.
+    kind: Option<Kind>,
+    len: usize,
+}
 
 impl Survey {
     pub fn add(&mut self, payload: &Bytes) {
         self.records += 1;
-        let Ok(features) = describe(payload) else {
+        let Ok(entries) = read_entries(payload) else {
             self.others += 1;
             return;
         };
-        for ((sequence, key), rows) in features {
-            let seen =
-                self.features.entry((sequence, String::from_utf8_lossy(key).into_owned())).or_default();
-            seen.records += u64::from(sequence || rows.iter().all(Option::is_some));
-            for row in rows.into_iter().filter(|row| sequence || row.is_some()) {
-                seen.kinds.extend(row.map(|(kind, _)| kind));
-                let len = row.map_or(0, |(_, len)| len);
-                seen.lengths =
-                    Some(seen.lengths.map_or((len, len), |(fewest, most)| (fewest.min(len), most.max(len))));
-            }
+        for entry in entries {
+            let name = String::from_utf8_lossy(entry.key).into_owned();
+            let seen = self.features.entry((entry.sequence, name)).or_default();
+            seen.add(&entry);
         }
     }
 }
 
-/// Stricter than parsing: any message at all passes for an Example with unknown fields.
-fn describe(payload: &Bytes) -> Result<BTreeMap<(bool, &[u8]), Rows>, Unreadable> {
-    for field in Fields(payload) {
-        let (FEATURES | LISTS, Value::Bytes(map)) = field? else { return Err(Unreadable::Malformed) };
-        if !Fields(map).all(|entry| matches!(entry, Ok((ITEM, Value::Bytes(_))))) {
-            return Err(Unreadable::Malformed);
+impl Seen {
+    fn add(&mut self, entry: &Entry) {
+        // An unset plain feature counts as absent, but an unset step counts as a step of no values.
+        if !entry.sequence && entry.rows.iter().all(|row| row.kind.is_none()) {
+            return;
+        }
+        self.records += 1;
+        for row in &entry.rows {
+            if let Some(kind) = row.kind {
+                self.kinds.insert(kind);
+            }
+            let (fewest, most) = self.lengths.unwrap_or((row.len, row.len));
+            self.lengths = Some((fewest.min(row.len), most.max(row.len)));
         }
     }
-    let mut entries = BTreeMap::new();
-    feature::for_each_entry(payload, |sequence, key, entry| _ = entries.insert((sequence, key), entry))?;
-    let count =
-        |found: Option<(Kind, crate::records::Values)>| found.map(|(kind, values)| (kind, values.count()));
-    let rows = |sequence: bool, entry| -> Result<Rows, Unreadable> {
-        if !sequence {
-            return Ok(vec![count(feature::decode_any(wire::repeated(entry, VALUE), payload)?)]);
+}
+
+fn read_entries(payload: &Bytes) -> Result<Vec<Entry<'_>>, Unreadable> {
+    require_only_known_fields(payload)?;
+
+    // Of the entries with one key, the last counts.
+    let mut messages = BTreeMap::new();
+    feature::for_each_entry(payload, |sequence, key, message| {
+        messages.insert((sequence, key), message);
+    })?;
+
+    let mut entries = Vec::new();
+    for ((sequence, key), message) in messages {
+        let mut rows = Vec::new();
+        if sequence {
+            let steps = wire::last(message, VALUE)?.unwrap_or_default();
+            for step in wire::repeated(steps, ITEM) {
+                rows.push(read_row(std::iter::once(step), payload)?);
+            }
+        } else {
+            rows.push(read_row(wire::repeated(message, VALUE), payload)?);
         }
-        let steps = wire::repeated(wire::last(entry, VALUE)?.unwrap_or_default(), ITEM);
-        steps.map(|step| Ok(count(feature::decode_any(std::iter::once(step), payload)?))).collect()
-    };
-    entries.into_iter().map(|(key, entry)| Ok((key, rows(key.0, entry)?))).collect()
+        entries.push(Entry { sequence, key, rows });
+    }
+    Ok(entries)
+}
+
+/// The parser skips unknown fields. A survey must not, or any message at all would pass for an Example.
+fn require_only_known_fields(example: &[u8]) -> Result<(), Malformed> {
+    for field in Fields(example) {
+        let (FEATURES | LISTS, Value::Bytes(map)) = field? else { return Err(Malformed) };
+        for entry in Fields(map) {
+            let (ITEM, Value::Bytes(_)) = entry? else { return Err(Malformed) };
+        }
+    }
+    Ok(())
+}
+
+fn read_row<'a>(
+    parts: impl Iterator<Item = Result<&'a [u8], Malformed>> + Clone,
+    payload: &Bytes,
+) -> Result<Row, Unreadable> {
+    match feature::decode_any(parts, payload)? {
+        Some((kind, values)) => Ok(Row { kind: Some(kind), len: values.count() }),
+        None => Ok(Row { kind: None, len: 0 }),
+    }
 }
