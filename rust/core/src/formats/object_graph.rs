@@ -6,6 +6,7 @@ use crate::Result;
 use crate::proto::ObjectGraph;
 use crate::proto::object_graph::Node;
 
+const ROOT: usize = 0;
 /// Keras optimizers keep the model's own weights in a list of this name.
 const TRAINED_WEIGHTS: &str = "_trainable_variables";
 
@@ -18,35 +19,58 @@ pub struct Variable {
 
 /// Optimizer state is every slot, and whatever can be reached only through an optimizer.
 ///
-/// A key's text cannot tell: it is just the shortest path to the variable, and for a Keras weight
-/// that often leads through the optimizer.
+/// A key's text does not show which is which. A key is just the shortest path to the variable, and
+/// for a Keras weight that path often leads through the optimizer.
 pub fn variables(message: &[u8]) -> Result<Vec<Variable>> {
     let nodes = ObjectGraph::decode(message)?.nodes;
-    let (mut in_model, mut pending) = (vec![false; nodes.len()], vec![0]);
+    let in_model = find_model_nodes(&nodes);
+    let mut variables = Vec::new();
+    for (node, is_in_model) in nodes.into_iter().zip(in_model) {
+        for attribute in node.attributes {
+            variables.push(Variable {
+                key: attribute.key,
+                name: attribute.variable_name,
+                is_optimizer_state: !is_in_model,
+            });
+        }
+    }
+    Ok(variables)
+}
+
+/// For each node, whether it belongs to the model. References to nodes that do not exist are ignored.
+fn find_model_nodes(nodes: &[Node]) -> Vec<bool> {
+    let mut in_model = vec![false; nodes.len()];
+    let mut pending = vec![ROOT];
     while let Some(id) = pending.pop() {
-        if let Some((node, seen @ false)) = nodes.get(id).zip(in_model.get_mut(id)) {
-            *seen = true;
-            let optimizer = is_optimizer(node);
-            let kept = node.children.iter().filter(|child| !optimizer || child.name == TRAINED_WEIGHTS);
-            pending.extend(kept.map(|child| child.node as usize));
+        let Some(node) = nodes.get(id) else { continue };
+        let Some(visited) = in_model.get_mut(id) else { continue };
+        if *visited {
+            continue;
+        }
+        *visited = true;
+        let is_optimizer = is_optimizer(node);
+        for child in &node.children {
+            if !is_optimizer || child.name == TRAINED_WEIGHTS {
+                pending.push(child.node as usize);
+            }
         }
     }
     for slot in nodes.iter().flat_map(|node| &node.slots) {
-        in_model.get_mut(slot.node as usize).into_iter().for_each(|flag| *flag = false);
+        if let Some(is_in_model) = in_model.get_mut(slot.node as usize) {
+            *is_in_model = false;
+        }
     }
-    let attributes = nodes.into_iter().zip(in_model).flat_map(|(node, in_model)| {
-        let is_optimizer_state = !in_model;
-        node.attributes.into_iter().map(move |at| Variable {
-            key: at.key,
-            name: at.variable_name,
-            is_optimizer_state,
-        })
-    });
-    Ok(attributes.collect())
+    in_model
 }
 
 fn is_optimizer(node: &Node) -> bool {
-    let has = |names: &[&str]| node.children.iter().any(|child| names.contains(&child.name.as_str()));
-    let counts_steps = has(&["iter", "iterations", "_iterations"]);
-    !node.slots.is_empty() || counts_steps && has(&["learning_rate", "_learning_rate", "decay", "_variables"])
+    if !node.slots.is_empty() {
+        return true;
+    }
+    let counts_steps = has_any_child(node, &["iter", "iterations", "_iterations"]);
+    counts_steps && has_any_child(node, &["learning_rate", "_learning_rate", "decay", "_variables"])
+}
+
+fn has_any_child(node: &Node, names: &[&str]) -> bool {
+    node.children.iter().any(|child| names.contains(&child.name.as_str()))
 }

@@ -12,7 +12,7 @@ pub const MAX_BYTES: u64 = 16 << 20;
 
 const LATEST: &str = "model_checkpoint_path";
 
-/// Whether a file that starts so is a state file.
+/// Whether a file that starts with `head` is a state file.
 pub fn starts_like_state(head: &[u8]) -> bool {
     let text = String::from_utf8_lossy(head);
     let is_text = !text.chars().any(|letter| letter.is_control() && !letter.is_whitespace());
@@ -22,46 +22,71 @@ pub fn starts_like_state(head: &[u8]) -> bool {
 /// The path of the latest checkpoint.
 pub fn latest(bytes: &[u8]) -> Result<String> {
     let text = str::from_utf8(bytes).map_err(|_| err!(Format, "the state file is not UTF-8 text"))?;
+    let text = text.trim_start_matches('\u{feff}');
     let mut latest = None;
-    for (line, number) in text.trim_start_matches('\u{feff}').split(['\n', '\r']).zip(1..) {
-        let Some((LATEST, value)) = line.split_once(':').map(|(key, value)| (key.trim(), value.trim()))
-        else {
+    for (line, number) in text.split(['\n', '\r']).zip(1..) {
+        let Some((key, value)) = line.split_once(':') else { continue };
+        if key.trim() != LATEST {
             continue;
+        }
+        let Some(path) = unquote(value.trim()) else {
+            return Err(err!(Format, "line {number} of the state file should read {LATEST}: \"<path>\""));
         };
-        let malformed = || err!(Format, "line {number} of the state file should read {LATEST}: \"<path>\"");
-        let path = unquote(value).and_then(|bytes| String::from_utf8(bytes).ok()).ok_or_else(malformed)?;
-        let agrees = latest.as_ref().is_none_or(|earlier| *earlier == path);
-        ensure!(agrees, Format, "the state file gives two different values of {LATEST}");
+        if let Some(earlier) = &latest {
+            ensure!(*earlier == path, Format, "the state file gives two different values of {LATEST}");
+        }
         latest = Some(path);
     }
-    latest.filter(|path| !path.is_empty()).ok_or_else(|| err!(Format, "the state file gives no {LATEST}"))
+    match latest {
+        Some(path) if !path.is_empty() => Ok(path),
+        _ => Err(err!(Format, "the state file gives no {LATEST}")),
+    }
 }
 
-/// A quoted string with C's escapes. Only a comment may follow it.
-fn unquote(value: &str) -> Option<Vec<u8>> {
-    let (&quote @ (b'"' | b'\''), mut rest) = value.as_bytes().split_first()? else { return None };
+/// Reads a quoted UTF-8 string with C's escapes. Only a comment or a separator may follow it.
+fn unquote(value: &str) -> Option<String> {
+    let mut rest = value.as_bytes();
+    let quote = *rest.split_off_first()?;
+    if quote != b'"' && quote != b'\'' {
+        return None;
+    }
     let mut text = Vec::new();
     loop {
-        match *rest.split_off_first()? {
-            byte if byte == quote => break,
-            b'\\' => text.push(match rest.first()? {
-                b'0'..=b'7' => take_number(&mut rest, 8, 3)?,
-                _ => match *rest.split_off_first()? {
-                    b'x' => take_number(&mut rest, 16, 2)?,
-                    b'n' => b'\n',
-                    b'r' => b'\r',
-                    b't' => b'\t',
-                    itself @ (b'\\' | b'"' | b'\'' | b'?') => itself,
-                    _ => return None,
-                },
-            }),
-            byte => text.push(byte),
+        let byte = *rest.split_off_first()?;
+        if byte == quote {
+            break;
+        }
+        if byte == b'\\' {
+            text.push(take_escape(&mut rest)?);
+        } else {
+            text.push(byte);
         }
     }
-    matches!(rest.trim_ascii().first(), None | Some(b'#' | b',' | b';')).then_some(text)
+    match rest.trim_ascii().first() {
+        None | Some(b'#' | b',' | b';') => String::from_utf8(text).ok(),
+        Some(_) => None,
+    }
 }
 
-fn take_number(rest: &mut &[u8], radix: u32, most_digits: usize) -> Option<u8> {
-    let count = rest.iter().take(most_digits).take_while(|&&byte| char::from(byte).is_digit(radix)).count();
-    u8::from_str_radix(str::from_utf8(rest.split_off(..count)?).ok()?, radix).ok()
+/// Takes what follows a backslash off the front of `rest`, and returns the byte that it stands for.
+fn take_escape(rest: &mut &[u8]) -> Option<u8> {
+    if matches!(rest.first()?, b'0'..=b'7') {
+        return take_number(rest, 8, 3);
+    }
+    let letter = *rest.split_off_first()?;
+    match letter {
+        b'x' => take_number(rest, 16, 2),
+        b'n' => Some(b'\n'),
+        b'r' => Some(b'\r'),
+        b't' => Some(b'\t'),
+        b'\\' | b'"' | b'\'' | b'?' => Some(letter),
+        _ => None,
+    }
+}
+
+fn take_number(rest: &mut &[u8], radix: u32, max_digits: usize) -> Option<u8> {
+    let count = rest.iter().take(max_digits).take_while(|&&byte| char::from(byte).is_digit(radix)).count();
+    let digits = rest.split_off(..count)?;
+    let digits = str::from_utf8(digits).ok()?;
+    u8::from_str_radix(digits, radix).ok()
 }

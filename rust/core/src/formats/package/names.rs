@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-/// TensorFlow's converter appends `_` until a name is free. Past this many we count instead, or
-/// names that all map to one would grow without bound.
+/// TensorFlow's converter appends `_` until a name is free. Past this many we append a number
+/// instead. Otherwise, many names with the same valid form would get ever longer suffixes.
 const MAX_UNDERSCORES: usize = 8;
 
 fn is_allowed(byte: u8) -> bool {
@@ -19,9 +19,13 @@ pub fn is_valid(name: &str) -> bool {
 pub struct Names(HashMap<String, usize>);
 
 impl Names {
-    /// Takes a valid name as it is, if it is free.
+    /// Takes `name` as it is, if it is valid and free. Returns whether it did.
     pub fn reserve(&mut self, name: &str) -> bool {
-        is_valid(name) && !self.0.contains_key(name) && self.0.insert(name.to_owned(), 0).is_none()
+        if !is_valid(name) || self.0.contains_key(name) {
+            return false;
+        }
+        self.0.insert(name.to_owned(), 0);
+        true
     }
 
     /// Takes a free, valid name that resembles `name`.
