@@ -10,10 +10,12 @@ pub fn prefetch(byte: &u8) {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(byte).cast());
     }
+    #[cfg(not(target_arch = "x86_64"))]
     let _ = byte;
 }
 
-/// Runs `work`, as compiled for AVX2 if the processor has it. That reaches only what is inlined into it.
+/// Runs a copy of `work` that is compiled for AVX2, if the processor has AVX2. Only the code that is
+/// inlined into `work` is compiled that way.
 #[inline(always)]
 pub fn with_wide_vectors<T>(work: impl FnOnce() -> T) -> T {
     #[cfg(target_arch = "x86_64")]
@@ -36,15 +38,17 @@ pub fn with_wide_vectors<T>(work: impl FnOnce() -> T) -> T {
 pub fn copy_past_cache(source: &[u8], target: &mut [u8]) {
     use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
 
-    let (head, vectors, tail) = bytemuck::pod_align_to_mut::<u8, __m128i>(target);
-    let (first, rest) = source.split_at(head.len());
-    let (middle, last) = rest.split_at(size_of_val(vectors));
-    head.copy_from_slice(first);
-    tail.copy_from_slice(last);
+    // Streaming stores need aligned vectors. The bytes before and after those are copied as usual.
+    let (target_head, target_vectors, target_tail) = bytemuck::pod_align_to_mut::<u8, __m128i>(target);
+    let (source_head, rest) = source.split_at(target_head.len());
+    let (source_middle, source_tail) = rest.split_at(size_of_val(target_vectors));
+    let (source_vectors, _) = source_middle.as_chunks::<16>();
+    target_head.copy_from_slice(source_head);
+    target_tail.copy_from_slice(source_tail);
     // SAFETY: SSE2 is part of x86-64, and each store is through an aligned, exclusive reference. The
     // fence orders these stores before any later access to the bytes, as the intrinsic requires.
     unsafe {
-        for (vector, bytes) in vectors.iter_mut().zip(middle.as_chunks::<16>().0) {
+        for (vector, bytes) in target_vectors.iter_mut().zip(source_vectors) {
             _mm_stream_si128(vector, bytemuck::cast(*bytes));
         }
         _mm_sfence();
@@ -61,10 +65,14 @@ mod tests {
     #[test]
     fn copies_at_any_alignment() {
         let source: Vec<u8> = (1..=99).collect();
-        for (start, len) in (0..17).flat_map(|start| [0, 5, 16, 99].map(|len| (start, len))) {
-            let mut target = [0; 120];
-            super::copy_past_cache(&source[..len], &mut target[start..start + len]);
-            assert_eq!(target[..], [&vec![0; start], &source[..len], &vec![0; 120 - start - len]].concat());
+        for start in 0..17 {
+            for len in [0, 5, 16, 99] {
+                let mut expected = [0; 120];
+                expected[start..start + len].copy_from_slice(&source[..len]);
+                let mut target = [0; 120];
+                super::copy_past_cache(&source[..len], &mut target[start..start + len]);
+                assert_eq!(target, expected);
+            }
         }
     }
 }
