@@ -10,19 +10,31 @@ use crate::formats::{Format, Item, safetensors, v1};
 use crate::tensor::{DType, Dims, Region, RegionSet, check_shape};
 use crate::{Context, Kind, Result};
 
-/// What has been added so far.
+/// The tensors that have been added so far, by name.
 #[derive(Default)]
-pub struct Ledger(HashMap<String, (DType, Dims, Option<RegionSet>)>);
+pub struct Ledger(HashMap<String, AddedTensor>);
+
+struct AddedTensor {
+    dtype: DType,
+    shape: Dims,
+    /// `None` if the tensor was added in whole.
+    slices: Option<RegionSet>,
+}
 
 impl Ledger {
+    /// Checks and records each item, and returns those that are to be written.
     pub fn admit_all<'a>(&mut self, items: Vec<Item<'a>>, options: WriteOptions) -> Result<Vec<Item<'a>>> {
-        let admit = |mut item: Item<'a>| {
-            self.admit(&mut item, options).map(|wanted| wanted.then_some(item)).transpose()
-        };
-        items.into_iter().filter_map(admit).collect()
+        let mut admitted = Vec::with_capacity(items.len());
+        for mut item in items {
+            if self.admit(&mut item, options)? {
+                admitted.push(item);
+            }
+        }
+        Ok(admitted)
     }
 
-    /// Checks and notes an item. An empty slice, as an uneven split gives, is valid but not to be written.
+    /// Checks and records an item, and returns whether it is to be written. An empty slice, as an uneven
+    /// split gives, is valid but is not written.
     pub fn admit(&mut self, item: &mut Item, options: WriteOptions) -> Result<bool> {
         let len = item.name.len();
         ensure!(
@@ -38,8 +50,12 @@ impl Ledger {
         } else if item.region.elements() == 0 {
             return Ok(false);
         }
-        let first = || (item.dtype, item.shape.clone(), (!is_whole).then(RegionSet::default));
-        if let (.., Some(slices)) = self.0.entry(item.name.clone()).or_insert_with(first) {
+        let added = self.0.entry(item.name.clone()).or_insert_with(|| AddedTensor {
+            dtype: item.dtype,
+            shape: item.shape.clone(),
+            slices: if is_whole { None } else { Some(RegionSet::default()) },
+        });
+        if let Some(slices) = &mut added.slices {
             slices.push(item.region.clone());
         }
         Ok(true)
@@ -59,19 +75,34 @@ impl Ledger {
             Format::Package => PackageWriter::check(item, options.tf_exact)?,
             _ => safetensors::check(item)?,
         }
-        let Some((known_dtype, known_shape, slices)) = self.0.get(&item.name) else { return Ok(()) };
-        let agrees = (known_dtype, known_shape) == (dtype, shape);
+        match self.0.get(&item.name) {
+            Some(added) => added.check_next(item),
+            None => Ok(()),
+        }
+    }
+}
+
+impl AddedTensor {
+    /// Checks that a further item of this tensor agrees with the earlier ones, and overlaps none.
+    fn check_next(&self, item: &Item) -> Result<()> {
+        let Item { dtype, shape, region, .. } = item;
         ensure!(
-            agrees,
+            self.dtype == *dtype && self.shape == *shape,
             InvalidArgument,
-            "it was added as {known_dtype} {known_shape:?}, and now as {dtype} {shape:?}"
+            "it was added as {} {:?}, and now as {dtype} {shape:?}",
+            self.dtype,
+            self.shape
         );
-        if region.elements() == 0 && !region.is_whole(shape) {
+        let is_empty_slice = region.elements() == 0 && !region.is_whole(shape);
+        if is_empty_slice {
             return Ok(());
         }
-        let whole = || err!(InvalidArgument, "it was already added in whole, so this would overlap");
-        let slices = slices.as_ref().ok_or_else(whole)?;
-        let clash = slices.find(region, |_, earlier| Some(earlier));
-        clash.map_or(Ok(()), |earlier| Err(err!(InvalidArgument, "slice {region} overlaps slice {earlier}")))
+        let Some(slices) = &self.slices else {
+            return Err(err!(InvalidArgument, "it was already added in whole, so this would overlap"));
+        };
+        if let Some(earlier) = slices.find(region, |_, earlier| Some(earlier)) {
+            return Err(err!(InvalidArgument, "slice {region} overlaps slice {earlier}"));
+        }
+        Ok(())
     }
 }
