@@ -25,7 +25,8 @@ def path(value: Any) -> str:
 
 def paths(value: Any) -> list[str]:
     """One path, or several."""
-    listed = [value] if is_path(value) or not isinstance(value, Iterable) else list(value)
+    is_several = isinstance(value, Iterable) and not is_path(value)
+    listed = list(value) if is_several else [value]
     if not listed:
         raise InvalidArgumentError("the list of files is empty")
     return [path(one) for one in listed]
@@ -36,9 +37,10 @@ def integer(what: str, value: Any, lowest: int = 0, highest: int = INT64_MAX) ->
         number = operator.index(value)
     except TypeError:
         raise InvalidArgumentError(f"{what} must be an integer, not {value!r}") from None
-    if not lowest <= number <= highest:
-        bound = f"at least {lowest}" if number < lowest else f"at most {highest}"
-        raise InvalidArgumentError(f"{what} must be {bound}, not {number}")
+    if number < lowest:
+        raise InvalidArgumentError(f"{what} must be at least {lowest}, not {number}")
+    if number > highest:
+        raise InvalidArgumentError(f"{what} must be at most {highest}, not {number}")
     return number
 
 
@@ -49,19 +51,24 @@ def integers(what: str, value: Any) -> tuple[int, ...]:
 
 
 def is_name(value: object) -> bool:
-    """Whether it is text that has a UTF-8 form."""
-    return isinstance(value, str) and (value.isascii() or value.encode(errors="ignore").decode() == value)
+    """Whether `value` is text that has a UTF-8 form, which a lone surrogate has not."""
+    if not isinstance(value, str):
+        return False
+    return value.isascii() or value.encode(errors="ignore").decode() == value
 
 
 def name(value: Any) -> str:
     if not is_name(value):
         raise InvalidArgumentError(f"a name must be a valid str, not {value!r}")
+    # `str(value)` would call a subclass's `__str__`, which for an enum gives the member's name.
     return str.__str__(value)
 
 
 def names(value: Any) -> list[Any]:
     """One name or several, each once."""
-    return [*dict.fromkeys(value if isinstance(value, Iterable) and not isinstance(value, str) else [value])]
+    is_several = isinstance(value, Iterable) and not isinstance(value, str)
+    listed = value if is_several else [value]
+    return list(dict.fromkeys(listed))
 
 
 def mapping(what: str, value: Any) -> Any:
@@ -72,7 +79,9 @@ def mapping(what: str, value: Any) -> Any:
 
 def compression(value: object) -> str:
     """The native module's spelling. TensorFlow's empty string also means none."""
-    return str(value or None).lower()
+    if not value:
+        return "none"
+    return str(value).lower()
 
 
 def raw(value: object) -> bytes:

@@ -22,7 +22,7 @@ SMALL_FLOATS = {
 }
 SMALL_INTEGERS = {"int4", "uint4", "int2", "uint2"}
 FLOATS = {"float16", "float32", "float64", *SMALL_FLOATS}
-INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)} | SMALL_INTEGERS
+INTEGERS = {"int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", *SMALL_INTEGERS}
 NUMBERS = {"bool", "complex64", "complex128", *FLOATS, *INTEGERS, *QUANTIZED}
 NAMES = {"string", *NUMBERS}
 
@@ -33,7 +33,9 @@ def numpy_dtype(name: str) -> DType:
 
         scalar: type[np.generic] = getattr(ml_dtypes, name)
         return np.dtype(scalar)
-    return np.dtype(object if name == "string" else QUANTIZED.get(name, name))
+    if name == "string":
+        return np.dtype(object)
+    return np.dtype(QUANTIZED.get(name, name))
 
 
 @functools.lru_cache(maxsize=256)
@@ -61,7 +63,9 @@ def parse(dtype: Any) -> DType:
 
 def resolve(dtype: Any) -> str:
     """TensorFlow's name, from that name or from one of NumPy's spellings."""
-    return dtype if isinstance(dtype, str) and dtype in NAMES else name_of(parse(dtype))
+    if isinstance(dtype, str) and dtype in NAMES:
+        return dtype
+    return name_of(parse(dtype))
 
 
 def widened(array: Array) -> Array:

@@ -43,6 +43,7 @@ def positions(index: Any, sized: Any) -> Array:
     if array.dtype.kind not in "iu" and array.size:
         raise InvalidArgumentError(f"an index array holds integers, not {array.dtype}")
     if array.dtype.kind == "u" and array.size:
+        # This refuses an index that would wrap around as an int64.
         position(array.max())
     return np.ascontiguousarray(array, dtype=np.int64)
 
@@ -54,41 +55,56 @@ def steps(index: slice, size: int) -> range:
         raise InvalidArgumentError(f"bad slice {index}: {error}") from None
 
 
-def select(index: Any, shape: list[int]) -> tuple[list[Axis], list[int]]:
-    """One axis for each dimension of `shape`, and the shape of the result."""
+def _expanded(index: Any, shape: list[int]) -> list[Any]:
+    """The items of an index, with whole slices for its ellipsis or for the dimensions that it leaves out."""
     items = list(index) if isinstance(index, tuple) else [index]
     if any(is_listed(item) for item in items[1:]):
         raise InvalidArgumentError("only the first index may be an array")
-    gaps = [place for place, item in enumerate(items) if item is Ellipsis]
-    if len(gaps) > 1:
+    ellipses = [at for at, item in enumerate(items) if item is Ellipsis]
+    if len(ellipses) > 1:
         raise InvalidArgumentError("an index can have one ellipsis at most")
     used = sum(item is not None and item is not Ellipsis for item in items)
     if used > len(shape):
         raise OutOfRangeError(f"{used} indices are too many for the shape {tuple(shape)}")
-    gap = gaps[0] if gaps else len(items)
-    items[gap : gap + 1] = [slice(None)] * (len(shape) - used)
+    gap = ellipses[0] if ellipses else len(items)
+    whole_slices = [slice(None)] * (len(shape) - used)
+    return items[:gap] + whole_slices + items[gap + 1 :]
 
+
+def select(index: Any, shape: list[int]) -> tuple[list[Axis], list[int]]:
+    """One axis for each dimension of `shape`, and the shape of the result."""
     axes: list[Axis] = []
     result: list[int] = []
-    for item in items:
+    for item in _expanded(index, shape):
         if item is None:
             result.append(1)
             continue
-        size = shape[len(axes)]
+        dimension = len(axes)
+        size = shape[dimension]
         if isinstance(item, slice):
             taken = steps(item, size)
-            first, step = (min(taken[0], taken[-1]), min(abs(taken.step), size)) if taken else (0, 1)
-            axes.append((first, step, len(taken), taken.step < 0))
+            axes.append(_strided_axis(taken, size))
             result.append(len(taken))
         elif is_listed(item):
             rows = positions(item, range(size))
-            for extreme in (rows.min(), rows.max()) if rows.size else ():
-                _within(int(extreme), size, len(axes))
+            if rows.size:
+                _within(int(rows.min()), size, dimension)
+                _within(int(rows.max()), size, dimension)
             axes.append(np.where(rows < 0, rows + size, rows).reshape(-1))
             result.extend(rows.shape)
         else:
-            axes.append((_within(position(item), size, len(axes)), 1, 1, False))
+            first = _within(position(item), size, dimension)
+            axes.append((first, 1, 1, False))
     return axes, result
+
+
+def _strided_axis(taken: range, size: int) -> Axis:
+    is_reversed = taken.step < 0
+    if not taken:
+        return 0, 1, 0, is_reversed
+    first = min(taken[0], taken[-1])
+    step = min(abs(taken.step), size)
+    return first, step, len(taken), is_reversed
 
 
 def _within(index: int, size: int, axis: int) -> int:

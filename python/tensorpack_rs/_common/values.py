@@ -11,18 +11,18 @@ from .errors import InvalidArgumentError
 
 # Every integer below this is a float64.
 _EXACT_FLOATS = 2**53
+# NumPy's limit. It also ends the descent into a list that holds itself.
+_MAX_DIMENSIONS = 64
 
 
 def as_array(value: Any) -> Array:
     """Like `np.asarray`, which would drop a mask or trailing NULs, and turn integers into floats."""
     if type(value) is np.ndarray:
         return value
-    first = value
-    for _ in range(64):
-        if not _is_nested(first) or not first:
-            break
-        first = first[0]
-    for part in value if _is_nested(value) and isinstance(first, np.ndarray) else [value]:
+    first = _first_leaf(value)
+    is_list_of_arrays = _is_nested(value) and isinstance(first, np.ndarray)
+    parts = value if is_list_of_arrays else [value]
+    for part in parts:
         if isinstance(part, np.ndarray) and np.any(getattr(part, "mask", False)):
             raise InvalidArgumentError("the array has masked elements: fill them first")
     try:
@@ -34,8 +34,17 @@ def as_array(value: Any) -> Array:
     if _is_nested(value) and array.dtype.kind in "fc" and array.size:
         may_be_integers = np.asarray(first).dtype.kind in "iu"
         if may_be_integers or (abs(array) >= np.float64(_EXACT_FLOATS)).any():
-            return _unrounded(_python_numbers(np.asarray(value, dtype=object)), array)
+            exact = _python_numbers(np.asarray(value, dtype=object))
+            return _unrounded(exact, array)
     return array
+
+
+def _first_leaf(value: Any) -> Any:
+    for _ in range(_MAX_DIMENSIONS):
+        if not _is_nested(value) or not value:
+            break
+        value = value[0]
+    return value
 
 
 def _is_nested(value: object) -> bool:
@@ -44,19 +53,26 @@ def _is_nested(value: object) -> bool:
 
 def _python_numbers(array: Array) -> Array:
     """Python compares its numbers exactly, where NumPy would first round an integer to a float."""
-    leaves = (
-        leaf.item() if isinstance(leaf, np.generic | np.ndarray) and not leaf.ndim else leaf
-        for leaf in array.flat
-    )
+    leaves = map(_python_number, array.flat)
     return np.fromiter(leaves, object, array.size).reshape(array.shape)
+
+
+def _python_number(leaf: Any) -> Any:
+    if isinstance(leaf, np.generic | np.ndarray) and not leaf.ndim:
+        return leaf.item()
+    return leaf
 
 
 def _unrounded(exact: Array, floats: Array) -> Array:
     """NumPy makes floats of integers that mix signed with unsigned. Objects come back if no dtype fits."""
     if not all(isinstance(leaf, int) for leaf in exact.flat):
-        return floats if ((exact == floats.astype(object)) | np.isnan(floats)).all() else exact
-    fitting = (_converted(exact, np.dtype(name)) for name in ("int64", "uint64"))
-    return next((array for array in fitting if array is not None), exact)
+        is_kept = (exact == floats.astype(object)) | np.isnan(floats)
+        return floats if is_kept.all() else exact
+    for name in ("int64", "uint64"):
+        integers = _converted(exact, np.dtype(name))
+        if integers is not None:
+            return integers
+    return exact
 
 
 def strings(array: Array) -> list[bytes]:
@@ -97,13 +113,15 @@ def numbers(array: Array, name: str) -> Array:
 
 
 def _converted(array: Array, target: dtypes.DType) -> "Array | None":
+    """The array as dtype `target`, or None if that would change a value."""
     if array.dtype == object:
         array = _python_numbers(array)
         try:
             converted = array.astype(target)
         except (TypeError, ValueError, OverflowError):
             return None
-        return converted if (dtypes.widened(converted).astype(object) == array).all() else None
+        is_kept = dtypes.widened(converted).astype(object) == array
+        return converted if is_kept.all() else None
     if array.dtype.kind in "SUT":
         return None
     source = array if array.dtype.kind in "iu" else dtypes.widened(array)
@@ -114,12 +132,15 @@ def _converted(array: Array, target: dtypes.DType) -> "Array | None":
     with np.errstate(all="ignore"):
         converted = source.astype(target)
         result = dtypes.widened(converted)
+        if not np.array_equal(result, source, equal_nan=True):
+            return None
         # NumPy compares a 64-bit integer with a float as two floats, so the way back must agree too.
-        back = (result if source.dtype.kind == "c" else result.real).astype(source.dtype)
-        is_same = np.array_equal(result, source, equal_nan=True) and np.array_equal(
-            back, source, equal_nan=True
-        )
-    return converted if is_same and _is_in_range(source, result) and _is_in_range(result, source) else None
+        comparable = result if source.dtype.kind == "c" else result.real
+        if not np.array_equal(comparable.astype(source.dtype), source, equal_nan=True):
+            return None
+    if not _is_in_range(source, result) or not _is_in_range(result, source):
+        return None
+    return converted
 
 
 def _is_in_range(values: Array, other: Array) -> bool:
@@ -131,10 +152,14 @@ def flat_run(array: Array, start: int, stop: int) -> Array:
     """Elements `start:stop` in row-major order, copying little more than those."""
     if array.ndim <= 1 or array.flags.c_contiguous:
         return array.reshape(-1)[start:stop]
-    row = array.size // len(array)
-    first, last = start // row, (stop - 1) // row
-    if first == last:
-        return flat_run(array[first], start - first * row, stop - first * row)
-    if row > stop - start:
-        return np.concatenate([flat_run(array, start, last * row), flat_run(array, last * row, stop)])
-    return array[first : last + 1].reshape(-1)[start - first * row : stop - first * row]
+    row_size = array.size // len(array)
+    first_row = start // row_size
+    last_row = (stop - 1) // row_size
+    skipped = first_row * row_size
+    if first_row == last_row:
+        return flat_run(array[first_row], start - skipped, stop - skipped)
+    if row_size > stop - start:
+        boundary = last_row * row_size
+        return np.concatenate([flat_run(array, start, boundary), flat_run(array, boundary, stop)])
+    rows = array[first_row : last_row + 1]
+    return rows.reshape(-1)[start - skipped : stop - skipped]
