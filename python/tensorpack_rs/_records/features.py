@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._common import arguments, dtypes, indexing
-from .._common import values as _values
 from .._common.dtypes import Array
 from .._common.errors import InvalidArgumentError, OutOfRangeError
+from .._common.values import as_array, numbers, strings
 
 FeatureValues: TypeAlias = "Array | list[bytes]"
 
@@ -40,8 +40,10 @@ class Feature:
         self.default = default
         self.sequence = bool(sequence)
         self._count = None if self.shape is None else math.prod(self.shape)
-        arguments.integer("a feature's size", math.prod(dim or 1 for dim in self.shape or ()), 0, 2**31)
-        self._default = None if default is None else self._filled(_values.as_array(default))
+        # A zero must not hide a dimension that is too large.
+        nonzero_dims = [dim for dim in self.shape or () if dim]
+        arguments.integer("a feature's size", math.prod(nonzero_dims), 0, 2**31)
+        self._default = None if default is None else self._filled(as_array(default))
 
     def _filled(self, default: Array) -> FeatureValues:
         if self.shape is not None and default.shape != (self._count,):
@@ -60,20 +62,26 @@ class Feature:
         return hash(self._key())
 
     def _key(self) -> tuple[Any, ...]:
-        return self.dtype, self.shape, self.sequence, None if self._default is None else tuple(self._default)
+        default = None if self._default is None else tuple(self._default)
+        return self.dtype, self.shape, self.sequence, default
 
     def __repr__(self) -> str:
-        shape = "" if self.shape is None else f", {self.shape}"
-        default = "" if self.default is None else f", default={self.default!r}"
-        return f'Feature("{self.dtype}"{shape}{default}{", sequence=True" * self.sequence})'
+        parts = [f'"{self.dtype}"']
+        if self.shape is not None:
+            parts.append(str(self.shape))
+        if self.default is not None:
+            parts.append(f"default={self.default!r}")
+        if self.sequence:
+            parts.append("sequence=True")
+        return f"Feature({', '.join(parts)})"
 
 
 def values_as(kind: str, array: Array) -> FeatureValues:
-    """Floats round to float32. Nothing else may change."""
+    """The array as the values of a feature of `kind`. Floats round to float32. Any other loss is refused."""
     if kind == "bytes":
-        return _values.strings(array)
+        return strings(array)
     if kind == "int64":
-        return np.ascontiguousarray(_values.numbers(array, "int64"), np.int64)
+        return np.ascontiguousarray(numbers(array, "int64"), np.int64)
     if array.dtype == np.float32:
         return np.ascontiguousarray(array)
     if array.dtype.kind in "cOSUT":
@@ -91,11 +99,14 @@ def infer(value: Any) -> tuple[str, FeatureValues]:
         return "bytes", [bytes(value)]
     if isinstance(value, list | tuple) and not value:
         return "unset", []
-    array = _values.as_array(value)
+    array = as_array(value)
     name = dtypes.name_of(array.dtype)
-    kind = (
-        "bytes" if name == "string" else "float32" if name in dtypes.FLOATS or "complex" in name else "int64"
-    )
+    if name == "string":
+        kind = "bytes"
+    elif name in dtypes.FLOATS or "complex" in name:
+        kind = "float32"
+    else:
+        kind = "int64"
     return kind, values_as(kind, array)
 
 
@@ -116,11 +127,15 @@ class Ragged:
         index = indexing.position(row)
         if not -len(self) <= index < len(self):
             raise OutOfRangeError(f"row {index} is out of range for {len(self)} rows")
-        start, stop = self.offsets[index % len(self) :][:2]
+        if index < 0:
+            index += len(self)
+        start = self.offsets[index]
+        stop = self.offsets[index + 1]
         if not isinstance(self.values, Ragged):
             return self.values[start:stop].copy()
         offsets = self.values.offsets[start : stop + 1]
-        return Ragged(self.values.values[offsets[0] : offsets[-1]].copy(), offsets - offsets[0])
+        values = self.values.values[offsets[0] : offsets[-1]].copy()
+        return Ragged(values, offsets - offsets[0])
 
     def __iter__(self) -> Iterator[Any]:
         return (self[row] for row in range(len(self)))
@@ -132,11 +147,13 @@ class Ragged:
         padded = np.empty((len(self), lengths.max(initial=0), *values.shape[1:]), values.dtype)
         if fill is None:
             fill = b"" if values.dtype == object else 0
-        filler = _values.as_array(fill)
+        filler = as_array(fill)
         if filler.ndim:
             raise InvalidArgumentError(f"fill is one value, not an array of {filler.shape}")
-        padded.fill(values_as("bytes" if values.dtype == object else values.dtype.name, filler)[0])
-        padded[np.arange(padded.shape[1]) < lengths[:, None]] = values
+        kind = "bytes" if values.dtype == object else values.dtype.name
+        padded.fill(values_as(kind, filler)[0])
+        has_value = np.arange(padded.shape[1]) < lengths[:, None]
+        padded[has_value] = values
         return padded
 
     def __repr__(self) -> str:

@@ -101,17 +101,24 @@ class Loader:
         return _Sampler(self)
 
     def _iterate(self, produce: Callable[[_native.Schedule], Generator[Any, None, None]]) -> Iterator[Any]:
-        compressed = self._shuffle and self._window is None and self._records._records.compressed_bytes()
-        if compressed > _native.MAX_INFLATED_BYTES // 2 and len(self._counts) > 1:
+        if self._inflates_repeatedly():
             message = (
                 "a global shuffle of this much compressed data inflates files again and again: pass window="
             )
             warnings.warn(message, RuntimeWarning, stacklevel=3)
         self._progress = _Progress(self._next_start)
-        return self._track(self._progress, produce(self._schedule(self._next_start)))
+        batches = produce(self._schedule(self._next_start))
+        return self._track(self._progress, batches)
+
+    def _inflates_repeatedly(self) -> bool:
+        """Whether a global shuffle is likely to need more inflated files than the cache holds."""
+        if not self._shuffle or self._window is not None:
+            return False
+        compressed_bytes = self._records._records.compressed_bytes()
+        return compressed_bytes > _native.MAX_INFLATED_BYTES // 2 and len(self._counts) > 1
 
     def _track(self, progress: _Progress, batches: Generator[Any, None, None]) -> Iterator[Any]:
-        # Only now is a loaded position used up, because a DataLoader makes iterators that it never reads.
+        # A DataLoader makes iterators that it never reads, so a loaded position is kept until the first read.
         if progress is self._progress:
             self._next_start = 0
         try:
@@ -125,7 +132,10 @@ class Loader:
     def _batches(self, schedule: _native.Schedule) -> Generator[Any, None, None]:
         prefetcher = _native.Prefetcher(self._records._records, schedule, self._prefetch)
         try:
-            while (columns := prefetcher.advance()) is not None:
+            while True:
+                columns = prefetcher.advance()
+                if columns is None:
+                    return
                 yield self._records._batch(columns)
         finally:
             prefetcher.close()
@@ -134,7 +144,13 @@ class Loader:
         """Chooses the order of the next iteration. The same epoch again keeps a loaded position."""
         epoch = arguments.integer("epoch", epoch)
         if epoch != self._epoch:
-            self._epoch, self._next_start, self._progress = epoch, 0, _Progress()
+            self._move_to(epoch, 0)
+
+    def _move_to(self, epoch: int, position: int) -> None:
+        """Sets where the next iteration starts."""
+        self._epoch = epoch
+        self._next_start = position
+        self._progress = _Progress(position)
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
         """A small JSON-able dict, the same on every rank after the same step.
@@ -142,13 +158,17 @@ class Loader:
         A DataLoader reads ahead of its user, who therefore passes `consumed`: the batches used so
         far in this iteration.
         """
-        progress, total = self._progress, sum(self._counts)
-        step = self._batch_size * self._world_size
-        if consumed is None:
-            position = total if progress.has_ended else progress.start + progress.steps * step
+        progress = self._progress
+        total = sum(self._counts)
+        step_size = self._batch_size * self._world_size
+        if consumed is not None:
+            most_steps = (total - progress.start + step_size - 1) // step_size
+            steps = arguments.integer("consumed", consumed, 0, most_steps)
+            position = progress.start + steps * step_size
+        elif progress.has_ended:
+            position = total
         else:
-            most = -(-(total - progress.start) // step)
-            position = progress.start + arguments.integer("consumed", consumed, 0, most) * step
+            position = progress.start + progress.steps * step_size
         return {
             "version": _STATE_VERSION,
             "epoch": self._epoch,
@@ -170,20 +190,23 @@ class Loader:
                 )
         epoch = arguments.integer("the state's epoch", state.get("epoch"))
         start = arguments.integer("the state's position", state.get("position"), 0, identity["records"])
+        # Making the schedule validates the position.
         self._schedule(start)
-        self._epoch, self._next_start, self._progress = epoch, start, _Progress(start)
+        self._move_to(epoch, start)
 
     def _identity(self) -> dict[str, Any]:
         """All that the order depends on, the epoch aside."""
         import hashlib
 
+        counts = np.array(self._counts, "<u8").tobytes()
+
         return {
             "records": sum(self._counts),
-            "counts_digest": hashlib.sha256(np.array(self._counts, "<u8").tobytes()).hexdigest()[:16],
+            "counts_digest": hashlib.sha256(counts).hexdigest()[:16],
             "shuffle": self._shuffle,
             "seed": self._seed,
             "window": self._window,
-            # A window's order is the rank's own, and the others are common to all.
+            # With a window, the order depends on the number of ranks. Without one, it does not.
             "world_size": None if self._window is None else self._world_size,
         }
 
@@ -193,9 +216,12 @@ class _Sampler:
         self._loader = loader
 
     def __iter__(self) -> Iterator[Array]:
-        return self._loader._iterate(
-            lambda schedule: (schedule.indices(step) for step in range(schedule.steps()))
-        )
+        return self._loader._iterate(_index_arrays)
 
     def __len__(self) -> int:
         return len(self._loader)
+
+
+def _index_arrays(schedule: _native.Schedule) -> Generator[Array, None, None]:
+    for step in range(schedule.steps()):
+        yield schedule.indices(step)

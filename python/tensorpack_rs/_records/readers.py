@@ -39,20 +39,22 @@ class Records(abc.ABC):
 
     def __getitem__(self, index: Any) -> Any:
         """One record for an integer, and a batch for a slice or an array of integers."""
-        is_ready = type(index) is np.ndarray and index.dtype is _INT64 and index.strides == (8,)
-        if not is_ready:
-            if isinstance(index, slice):
-                steps = indexing.steps(index, len(self))
-                index = np.arange(steps.start, steps.stop, steps.step, dtype=np.int64)
-            elif indexing.is_listed(index) and not isinstance(index, tuple):
-                index = indexing.positions(index, self)
-                if index.ndim != 1:
-                    raise InvalidArgumentError(
-                        f"an array of record numbers has one dimension, not {index.ndim}"
-                    )
-            else:
-                return _row(self[np.array([indexing.position(index)], np.int64)], 0)
-        return self._batch(self._records.gather(index))
+        is_contiguous_int64 = type(index) is np.ndarray and index.dtype is _INT64 and index.strides == (8,)
+        if is_contiguous_int64:
+            numbers = index
+        elif isinstance(index, slice):
+            steps = indexing.steps(index, len(self))
+            numbers = np.arange(steps.start, steps.stop, steps.step, dtype=np.int64)
+        elif indexing.is_listed(index) and not isinstance(index, tuple):
+            numbers = indexing.positions(index, self)
+            if numbers.ndim != 1:
+                raise InvalidArgumentError(
+                    f"an array of record numbers has one dimension, not {numbers.ndim}"
+                )
+        else:
+            numbers = np.array([indexing.position(index)], np.int64)
+            return _row(self[numbers], 0)
+        return self._batch(self._records.gather(numbers))
 
     def __iter__(self) -> Iterator[Any]:
         """Streams the records in order. Damage raises after the records before it."""
@@ -60,20 +62,31 @@ class Records(abc.ABC):
 
     def _stream(self, salvage: bool) -> Iterator[Any]:
         cursor = _native.Cursor(self._records, salvage)
-        while (step := cursor.advance()) is not None:
+        while True:
+            step = cursor.advance()
+            if step is None:
+                return
             if isinstance(step, Error):
                 warnings.warn(str(step), RuntimeWarning, stacklevel=2)
                 continue
-            count, batch = step[0], self._batch(step[1])
-            yield from batch if isinstance(batch, list) else (_row(batch, row) for row in range(count))
+            count, columns = step
+            batch = self._batch(columns)
+            if isinstance(batch, list):
+                yield from batch
+            else:
+                for row in range(count):
+                    yield _row(batch, row)
 
     def key(self, index: int) -> str:
         """`<file>:<record number in it>`, with the file named as it was given."""
         return self._records.key(indexing.position(index))
 
     def __repr__(self) -> str:
-        more = f" and {len(self._files) - 1} more files" * (len(self._files) > 1)
-        return f"<{type(self).__name__} {self._files[0][1]!r}{more}>"
+        _, first_label, _ = self._files[0]
+        files = repr(first_label)
+        if len(self._files) > 1:
+            files += f" and {len(self._files) - 1} more files"
+        return f"<{type(self).__name__} {files}>"
 
     def __getstate__(self) -> dict[str, Any]:
         # With the index, no worker has to scan the files again.
@@ -91,7 +104,8 @@ def _row(batch: Any, row: int) -> Any:
     if isinstance(batch, dict):
         return {name: _row(column, row) for name, column in batch.items()}
     record = batch[row]
-    return record.copy() if type(batch) is np.ndarray and batch.ndim > 1 else record
+    is_view = type(batch) is np.ndarray and batch.ndim > 1
+    return record.copy() if is_view else record
 
 
 class FixedLengthRecords(Records):
@@ -136,13 +150,15 @@ class FixedLengthRecords(Records):
         super().__init__(paths, compression, mmap)
 
     def _open(self) -> _native.Records:
-        dtype, size = self._dtype, self._sizes[0]
+        dtype = self._dtype
+        record_bytes = self._sizes[0]
         self._names = None if dtype is None else dtype.names
         forms: list[tuple[DType, tuple[int, ...]]]
         if dtype is None:
-            bounds, forms = [(0, size)], [(np.dtype(np.uint8), (size,))]
+            bounds = [(0, record_bytes)]
+            forms = [(np.dtype(np.uint8), (record_bytes,))]
         else:
-            fields = [dtype.fields[name][:2] for name in dtype.names or ()] if dtype.fields else [(dtype, 0)]
+            fields = _fields(dtype)
             bounds = [(offset, offset + field.itemsize) for field, offset in fields]
             forms = [_form(field) for field, _ in fields]
         self._is_native = all(element == element.newbyteorder("=") for element, _ in forms)
@@ -153,7 +169,16 @@ class FixedLengthRecords(Records):
     def _batch(self, columns: list[Any]) -> Any:
         if not self._is_native:
             columns = [column.astype(column.dtype.newbyteorder("="), copy=False) for column in columns]
-        return dict(zip(self._names, columns, strict=True)) if self._names else columns[0]
+        if not self._names:
+            return columns[0]
+        return dict(zip(self._names, columns, strict=True))
+
+
+def _fields(dtype: DType) -> list[tuple[DType, int]]:
+    """The dtype and offset of each field. A dtype without fields counts as one field."""
+    if not dtype.fields:
+        return [(dtype, 0)]
+    return [dtype.fields[name][:2] for name in dtype.names or ()]
 
 
 def _form(dtype: DType) -> tuple[DType, tuple[int, ...]]:
@@ -182,27 +207,21 @@ class TFRecords(Records):
         index_dir: Path | None = None,
         mmap: bool = True,
     ) -> None:
-        is_valid = isinstance(features, Mapping) and all(
-            isinstance(one, Feature) for one in features.values()
-        )
-        if features is not None and not is_valid:
-            raise InvalidArgumentError("features is a dict from names to tensorpack_rs.Feature")
-        self._features = (
-            None if features is None else {arguments.name(key): features[key] for key in features}
-        )
+        self._features = None if features is None else _checked_features(features)
         self._verify = bool(verify)
         self._index_dir = None if index_dir is None else os.path.abspath(arguments.path(index_dir))
         super().__init__(paths, compression, mmap)
 
     def _open(self) -> _native.Records:
-        specs = forms = None
+        specs = None
+        forms = None
         if self._features is not None:
-            features = self._features.items()
-            specs = [(name, one.dtype, one._count, one._default, one.sequence) for name, one in features]
-            forms = [
-                (np.dtype(object if one.dtype == "bytes" else one.dtype), one.shape or ())
-                for _, one in features
-            ]
+            specs = []
+            forms = []
+            for name, feature in self._features.items():
+                specs.append((name, feature.dtype, feature._count, feature._default, feature.sequence))
+                element = np.dtype(object if feature.dtype == "bytes" else feature.dtype)
+                forms.append((element, feature.shape or ()))
         return _native.Records.tfrecord(
             self._files, self._compression, self._mmap, self._verify, self._index_dir, specs, forms
         )
@@ -216,6 +235,12 @@ class TFRecords(Records):
     def salvage(self) -> Iterator[Any]:
         """Iterates past damage, to the next sound record, with a `RuntimeWarning` of what was lost."""
         return self._stream(salvage=True)
+
+
+def _checked_features(features: object) -> dict[str, Feature]:
+    if not isinstance(features, Mapping) or not all(isinstance(one, Feature) for one in features.values()):
+        raise InvalidArgumentError("features is a dict from names to tensorpack_rs.Feature")
+    return {arguments.name(name): feature for name, feature in features.items()}
 
 
 def _ragged(values: Any, levels: list[Any]) -> Any:

@@ -44,7 +44,9 @@ class TFRecordWriter(Publisher):
 
     def _feature(self, name: str, value: Any) -> tuple[str, str, features.FeatureValues]:
         try:
-            return arguments.name(name), *features.infer(value)
+            name = arguments.name(name)
+            kind, values = features.infer(value)
+            return name, kind, values
         except InvalidArgumentError as error:
             raise InvalidArgumentError(f"{self._path}: feature {name!r}: {error}") from None
 
