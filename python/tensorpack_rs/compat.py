@@ -39,11 +39,16 @@ class _DType:
     @property
     def as_numpy_dtype(self) -> Any:
         dtype = dtypes.parse(self.name)
-        return np.dtype([(self.name, dtype)]) if self.name in dtypes.QUANTIZED else dtype.type
+        if self.name in dtypes.QUANTIZED:
+            return np.dtype([(self.name, dtype)])
+        return dtype.type
 
     def __eq__(self, other: object) -> bool:
+        if other is None:
+            return False
         try:
-            return other is not None and self.name == (getattr(other, "name", None) or dtypes.resolve(other))
+            other_name = getattr(other, "name", None) or dtypes.resolve(other)
+            return self.name == other_name
         except ValueError:
             return self.name == other
 
@@ -79,10 +84,13 @@ class _CheckpointReader:
         """A line a tensor. For a partitioned V2 tensor, TensorFlow lists its slices' binary keys instead."""
         lines = []
         for name in self._file:
-            dtype, shape, _, slices, _ = self._file.info(name)
-            has_slices = self._file.format == "checkpoint-v1" and len(slices) > 1
-            line = f"{name} (DT_{_PROTO_NAMES.get(dtype, dtype.upper())}) [{','.join(map(str, shape))}]"
-            lines.append(line + f", {len(slices)} slices" * has_slices + "\n")
+            info = self._file.info(name)
+            proto_name = _PROTO_NAMES.get(info.dtype, info.dtype.upper())
+            dims = ",".join(map(str, info.shape))
+            line = f"{name} (DT_{proto_name}) [{dims}]"
+            if self._file.format == "checkpoint-v1" and len(info.slices) > 1:
+                line += f", {len(info.slices)} slices"
+            lines.append(line + "\n")
         return "".join(lines).encode()
 
 

@@ -25,26 +25,28 @@ class Item(NamedTuple):
 
 
 def prepare(
-    path: str, name: Any, value: Any, dtype: Any = None, place: tuple[Any, Any] | None = None
+    path: str, name: Any, value: Any, dtype: Any = None, slice_of: tuple[Any, Any] | None = None
 ) -> Item:
-    """`place` is a slice's start and the whole tensor's shape."""
+    """For a slice, `slice_of` is its start and the whole tensor's shape."""
     try:
-        name, array = arguments.name(name), values.as_array(value)
+        name = arguments.name(name)
+        array = values.as_array(value)
         dtype = dtypes.name_of(array.dtype) if dtype is None else dtypes.resolve(dtype)
         data = values.strings(array) if dtype == "string" else _ordered(values.numbers(array, dtype))
-        if place is None:
+        if slice_of is None:
             return Item(name, dtype, array.shape, None, data)
-        start, shape = arguments.integers("start", place[0]), arguments.integers("shape", place[1])
+        start = arguments.integers("start", slice_of[0])
+        shape = arguments.integers("shape", slice_of[1])
         if not array.ndim == len(start) == len(shape):
             raise InvalidArgumentError(f"a block of {array.shape} at {start} in {shape}: the ranks differ")
-        return Item(
-            name, dtype, shape, [(at, at + size) for at, size in zip(start, array.shape, strict=True)], data
-        )
+        bounds = [(first, first + size) for first, size in zip(start, array.shape, strict=True)]
+        return Item(name, dtype, shape, bounds, data)
     except InvalidArgumentError as error:
         raise InvalidArgumentError(f"{path}: tensor {name!r}: {error}") from None
 
 
 def _ordered(array: Array) -> "Array | Callable[[int, int], Array]":
+    """The array in row-major order and native byte order, or a function that gives runs of it."""
     if array.flags.c_contiguous and array.dtype.isnative:
         return array
     native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
@@ -55,4 +57,5 @@ def _ordered(array: Array) -> "Array | Callable[[int, int], Array]":
 
 def runs(elements: int) -> Iterator[tuple[int, int]]:
     """The starts and stops of runs that are small enough to stay in the cache."""
-    return ((start, min(start + _RUN_ELEMENTS, elements)) for start in range(0, elements, _RUN_ELEMENTS))
+    for start in range(0, elements, _RUN_ELEMENTS):
+        yield start, min(start + _RUN_ELEMENTS, elements)

@@ -33,7 +33,9 @@ class PackedLiteralReader:
         """
         dims = arguments.integers("shape", shape)
         axes = list(range(len(dims)))
-        major_first = axes if layout is None else list(arguments.integers("layout", layout))[::-1]
+        major_first = axes
+        if layout is not None:
+            major_first = list(reversed(arguments.integers("layout", layout)))
         if sorted(major_first) != axes:
             raise InvalidArgumentError(f"layout {layout} does not list each of {len(dims)} dimensions once")
         stored = self._read(dtype, [dims[axis] for axis in major_first])
@@ -46,7 +48,8 @@ class PackedLiteralReader:
         if parsed.isnative and parsed.name in dtypes.NUMBERS:
             return self._reader.read(parsed.name, shape)
         raw = self._reader.read("uint8", [*shape, parsed.itemsize])
-        return raw.reshape(-1).view(parsed).reshape(shape).astype(parsed.newbyteorder("="), copy=False)
+        array = raw.reshape(-1).view(parsed).reshape(shape)
+        return array.astype(parsed.newbyteorder("="), copy=False)
 
     def is_exhausted(self) -> bool:
         """Whether every byte has been read."""
@@ -66,4 +69,6 @@ class PackedLiteralReader:
         return self._reader.state()
 
     def __setstate__(self, state: Any) -> None:
-        self._path, self._open_reader = state[0], _native.LiteralReader(*state)
+        path, stamp, cursor = state
+        self._open_reader = _native.LiteralReader(path, stamp, cursor)
+        self._path = path

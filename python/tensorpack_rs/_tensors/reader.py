@@ -74,9 +74,16 @@ class TensorFile(Mapping[str, Array]):
     def info(self, name: str) -> TensorInfo:
         """Describes a tensor without reading its values."""
         dtype, shape = self._reader.describe(self._key(name))
-        pieces = self._reader.slices(name)
-        slices = tuple(tuple(slice(start, stop) for start, stop in piece) for piece in pieces)
-        return TensorInfo(dtype, tuple(shape), self._reader.nbytes(name), slices, self._reader.is_view(name))
+        slices = []
+        for bounds in self._reader.slices(name):
+            slices.append(tuple(slice(start, stop) for start, stop in bounds))
+        return TensorInfo(
+            dtype=dtype,
+            shape=tuple(shape),
+            nbytes=self._reader.nbytes(name),
+            slices=tuple(slices),
+            is_view=self._reader.is_view(name),
+        )
 
     def read(self, name: str, index: Any = ..., out: "Array | None" = None) -> Array:
         """A writable copy of `tensor[index]`, from just the stored slices that it needs.
@@ -87,9 +94,9 @@ class TensorFile(Mapping[str, Array]):
         reader = self._reader
         if index is ... and out is None:
             return reader.read(self._key(name))
-        dtype, whole = reader.describe(self._key(name))
+        dtype, whole_shape = reader.describe(self._key(name))
         try:
-            axes, shape = indexing.select(index, whole)
+            axes, shape = indexing.select(index, whole_shape)
             if out is not None and dtype in dtypes.NAMES:
                 _check_out(out, dtype, shape)
         except (InvalidArgumentError, OutOfRangeError) as error:
@@ -128,7 +135,8 @@ class TensorFile(Mapping[str, Array]):
         return id(self)
 
     def __repr__(self) -> str:
-        return f"<{'open' if self._open_reader else 'closed'} {self.format} {self._path!r}>"
+        state = "open" if self._open_reader else "closed"
+        return f"<{state} {self.format} {self._path!r}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (self._reader.state(),)
@@ -183,10 +191,14 @@ def open(
     network mounts and for files that may shrink. `preferred_shard` is the V1 shard to try first.
     """
     located = arguments.path(path) if arguments.is_path(path) else arguments.paths(path)
+    if preferred_shard is not None:
+        preferred_shard = arguments.integer("preferred_shard", preferred_shard, lowest=-1)
     # As in TensorFlow, -1 means no preference.
-    shard = arguments.integer("preferred_shard", -1 if preferred_shard is None else preferred_shard, -1)
+    if preferred_shard == -1:
+        preferred_shard = None
     format = None if format is None else str(format)
-    return TensorFile(_native.Reader(located, format, bool(verify), bool(mmap), None if shard < 0 else shard))
+    reader = _native.Reader(located, format, bool(verify), bool(mmap), preferred_shard)
+    return TensorFile(reader)
 
 
 def load(
@@ -194,4 +206,7 @@ def load(
 ) -> dict[str, Array]:
     """Reads all the tensors, or those in `names`, into writable arrays, on all cores."""
     with open(path, verify=verify, mmap=mmap) as file:
-        return file._reader.load(None if names is None else [*map(file._key, arguments.names(names))])
+        if names is None:
+            return file._reader.load(None)
+        keys = [file._key(name) for name in arguments.names(names)]
+        return file._reader.load(keys)

@@ -11,8 +11,8 @@ from .._common import arguments
 from .._common.arguments import Path
 from .._common.errors import InvalidArgumentError
 from .._common.publishing import Publisher
-from . import items as _items
 from . import reader
+from .items import Item, prepare
 
 _FORMATS = {".pbmm": "package", ".safetensors": "safetensors"}
 _FOREIGN_SUFFIXES = {
@@ -48,6 +48,14 @@ def shard_count(count: Any) -> int:
     return arguments.integer("the number of shards", count, 1, _MAX_SHARDS)
 
 
+def _checked_shard(shard: Any) -> tuple[int, int]:
+    pair = arguments.integers("shard", shard)
+    if len(pair) != 2 or pair[0] >= pair[1]:
+        raise InvalidArgumentError(f"shard is (i, n) with i below n, not {shard!r}")
+    number, count = pair
+    return number, shard_count(count)
+
+
 class Writer(Publisher):
     """Writes a tensor file piece by piece, in memory that does not grow.
 
@@ -67,12 +75,10 @@ class Writer(Publisher):
     ) -> None:
         path = arguments.path(path)
         if shard is not None:
-            pair = arguments.integers("shard", shard)
-            if len(pair) != 2 or pair[0] >= pair[1]:
-                raise InvalidArgumentError(f"shard is (i, n) with i below n, not {shard!r}")
-            shard = pair[0], shard_count(pair[1])
-        self._writer = _native.Writer(path, format_for(path, format), shard, bool(durable), bool(tf_exact))
-        self._last: list[_items.Item] = []
+            shard = _checked_shard(shard)
+        format = format_for(path, format)
+        self._writer = _native.Writer(path, format, shard, bool(durable), bool(tf_exact))
+        self._last: list[Item] = []
         self._metadata: dict[str, str] | None = None
         super().__init__(path, self._writer.abort)
 
@@ -80,7 +86,7 @@ class Writer(Publisher):
         """Writes a tensor now. With `dtype`, its values convert without loss or are refused."""
         with self._lock:
             self._require_open()
-            self._writer.add(_items.prepare(self._path, name, array, dtype))
+            self._writer.add(prepare(self._path, name, array, dtype))
 
     def add_slice(
         self, name: str, block: Any, start: Sequence[int], shape: Sequence[int], dtype: Any = None
@@ -90,20 +96,23 @@ class Writer(Publisher):
             self._require_open()
             if not self._writer.is_checkpoint:
                 raise InvalidArgumentError(f"{self._path}: only checkpoints hold slices")
-            self._writer.add(_items.prepare(self._path, name, block, dtype, (start, shape)))
+            self._writer.add(prepare(self._path, name, block, dtype, slice_of=(start, shape)))
 
     def add_bytes(self, name: str, data: bytes | bytearray | memoryview) -> None:
         """Writes a package element that is no tensor, such as a serialized message."""
         with self._lock:
             self._require_open()
-            self._writer.add_bytes(arguments.name(name), np.frombuffer(arguments.raw(data), np.uint8))
+            name = arguments.name(name)
+            content = np.frombuffer(arguments.raw(data), np.uint8)
+            self._writer.add_bytes(name, content)
 
     def _publish(self) -> None:
         self._writer.finish(self._last, self._metadata)
 
-    def _save(self, items: list[_items.Item], metadata: dict[str, str] | None = None) -> None:
+    def _save(self, items: list[Item], metadata: dict[str, str] | None = None) -> None:
         """Writes and publishes. Given all at once, no item has to wait in a temporary file for a header."""
-        self._last, self._metadata = items, metadata
+        self._last = items
+        self._metadata = metadata
         self.close()
 
 
@@ -122,8 +131,10 @@ def save(
     sync to disk. `tf_exact=True` writes the very bytes that TensorFlow would.
     """
     path = arguments.path(path)
-    items = [_items.prepare(path, *pair) for pair in arguments.mapping("tensors", tensors).items()]
-    Writer(path, format=format, durable=durable, tf_exact=tf_exact)._save(items)
+    tensors = arguments.mapping("tensors", tensors)
+    items = [prepare(path, name, value) for name, value in tensors.items()]
+    writer = Writer(path, format=format, durable=durable, tf_exact=tf_exact)
+    writer._save(items)
 
 
 def merge_shards(path: Path) -> None:
