@@ -27,7 +27,9 @@ class Cast:
         limits = finfo(self._dtype)
         self._largest = float(limits.max)
         # From half a step above the largest value on, a number no longer rounds to it.
-        self._bound = self._largest + 2.0 ** (math.frexp(self._largest)[1] - limits.nmant - 2)
+        _, exponent = math.frexp(self._largest)
+        half_step = 2.0 ** (exponent - limits.nmant - 2)
+        self._bound = self._largest + half_step
 
     def apply(self, name: str, values: Array) -> Array:
         wide = dtypes.widened(values)
@@ -36,12 +38,12 @@ class Cast:
             if -self._bound < float(wide.min()) and float(wide.max()) < self._bound:
                 return result
             # NaN and infinity may pass, where the target has them.
-            exact, back = wide.astype(np.float64), dtypes.widened(result)
-            is_kept = (
-                (abs(exact) < self._bound)
-                | np.isinf(exact) & (back == exact)
-                | np.isnan(exact) & np.isnan(back)
-            )
+            exact = wide.astype(np.float64)
+            back = dtypes.widened(result)
+            is_in_range = abs(exact) < self._bound
+            stays_infinite = np.isinf(exact) & (back == exact)
+            stays_nan = np.isnan(exact) & np.isnan(back)
+            is_kept = is_in_range | stays_infinite | stays_nan
         if not is_kept.all():
             raise InvalidArgumentError(
                 f"tensor {name!r}: {exact[~is_kept][0]:g} overflows {self.name}, "

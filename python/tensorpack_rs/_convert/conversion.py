@@ -1,4 +1,7 @@
-"""One conversion, in the order of its methods. All that can be refused is, before a byte is written."""
+"""One conversion: call `choose`, `name`, `prepare` and `write`, in that order.
+
+Whatever can be refused without reading the values is refused before `write`.
+"""
 
 import errno
 import glob
@@ -10,8 +13,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .. import _native
-from .._common import arguments, values
-from .._common import dtypes as _dtypes
+from .._common import arguments, dtypes, values
 from .._common.arguments import Path, Paths
 from .._common.dtypes import Array
 from .._common.errors import DataLossError, InvalidArgumentError, UnimplementedError
@@ -59,7 +61,9 @@ class Conversion:
         self.on_progress: Callable[[int], object] = lambda _: None
 
     def choose(self, include: Any, exclude: Any, drop_optimizer: bool) -> None:
-        names, report = self._all, self.report
+        """Decides which tensors are written."""
+        names = self._all
+        report = self.report
         graph = []
         try:
             graph = training.variables(self._source, names)
@@ -71,30 +75,43 @@ class Conversion:
             state = training.optimizer_state(self._source, names, graph)
             report.dropped.extend(sorted(state))
             names = [name for name in names if name not in state]
-        if include := arguments.names(include or ()):
-            wanted = self._matching(include)
+        include_patterns = arguments.names(include or ())
+        if include_patterns:
+            wanted = self._matching(include_patterns)
             names = [name for name in names if name in wanted]
         unwanted = self._matching(arguments.names(exclude or ()))
         names = [name for name in names if name not in unwanted]
-        if weights := [
-            key for key, _, is_state in graph if key in unwanted and not is_state and "optimizer/" in key
-        ]:
-            report.notices.append(
-                f"{len(weights)} excluded keys, such as {weights[0]}, are the model's own weights"
-            )
+        self._note_excluded_weights(graph, unwanted)
         if self._all and not names:
             raise InvalidArgumentError(
                 f"{self._source.path}: the options leave none of its {len(self._all)} tensors"
             )
-        if drop_optimizer and not report.dropped:
-            report.notices.append("found no optimizer state")
-        if drop_optimizer and (powers := [name for name in names if training.is_adam_power(name)]):
-            report.notices.append(
-                f"kept {', '.join(powers)}, which are no slots: exclude '*beta?_power*' drops them"
-            )
+        if drop_optimizer:
+            self._note_kept_optimizer_state(names)
         if self._skip_damaged:
             names = self._survivors(names)
-        report.written.update((name, name) for name in names)
+        for name in names:
+            report.written[name] = name
+
+    def _note_excluded_weights(self, graph: list[tuple[str, str, bool]], excluded: set[str]) -> None:
+        """TF 2 may store a model's weight under a key that goes through the optimizer."""
+        weights = []
+        for key, _, is_state in graph:
+            if key in excluded and not is_state and "optimizer/" in key:
+                weights.append(key)
+        if weights:
+            self.report.notices.append(
+                f"{len(weights)} excluded keys, such as {weights[0]}, are the model's own weights"
+            )
+
+    def _note_kept_optimizer_state(self, kept: list[str]) -> None:
+        if not self.report.dropped:
+            self.report.notices.append("found no optimizer state")
+        powers = [name for name in kept if training.is_adam_power(name)]
+        if powers:
+            self.report.notices.append(
+                f"kept {', '.join(powers)}, which are no slots: exclude '*beta?_power*' drops them"
+            )
 
     def _matching(self, patterns: list[str]) -> set[str]:
         matched: set[str] = set()
@@ -106,70 +123,109 @@ class Conversion:
         return matched
 
     def _survivors(self, names: list[str]) -> list[str]:
-        problems, chosen = self._source.check(), set(names)
-        self.report.skipped.extend(error for name, error in problems if name is None or name in chosen)
-        listed, survivors = {name for name, _ in problems}, []
+        chosen = set(names)
+        damaged = set()
+        for name, problem in self._source.check():
+            damaged.add(name)
+            if name is None or name in chosen:
+                self.report.skipped.append(problem)
+        survivors = []
         for name in names:
-            # Tensors that share a damaged block or shard are not each among the problems.
+            if name in damaged:
+                continue
+            # `check` lists a damaged block or shard once, and not for each tensor in it.
             try:
-                if name not in listed:
-                    self._source.verify(name)
-                    survivors.append(name)
+                self._source.verify(name)
             except (DataLossError, UnimplementedError) as error:
                 self.report.skipped.append(error)
+            else:
+                survivors.append(name)
         if self.report.skipped and not survivors:
             raise DataLossError(f"no tensor survives: {self.report.skipped[0]}")
         return survivors
 
     def name(self, clean_names: bool, rename: Mapping[str, str] | Iterable[tuple[str, str]] | None) -> None:
+        """Decides the name of each tensor in the result."""
         written = self.report.written
         names = [name for name in written if not training.is_bookkeeping(name)]
         if clean_names:
-            written.update((name, name.removesuffix(training.VALUE_SUFFIX)) for name in names)
-        for rule in rename.items() if isinstance(rename, Mapping) else rename or ():
-            if not isinstance(rule, list | tuple) or len(rule) != 2:
-                raise InvalidArgumentError(
-                    f"rename is a list of (regex, replacement) pairs, and {rule!r} is none"
-                )
-            try:
-                renamed = {name: re.subn(rule[0], rule[1], written[name]) for name in names}
-            except (re.error, IndexError, OverflowError, RecursionError, TypeError) as error:
-                raise InvalidArgumentError(f"cannot rename {rule[0]!r} to {rule[1]!r}: {error}") from None
-            if not any(count for _, count in renamed.values()):
-                self.report.notices.append(f"no name matches the regex {rule[0]!r}")
-            written.update((name, arguments.name(new)) for name, (new, _) in renamed.items())
+            for name in names:
+                written[name] = name.removesuffix(training.VALUE_SUFFIX)
+        rules = rename.items() if isinstance(rename, Mapping) else rename
+        for rule in rules or ():
+            self._rename(names, rule)
+        self._leave_out_bookkeeping()
+        self._require_distinct_names()
 
-        has_changed = any(name != new for name, new in written.items())
-        if has_changed or not self._format.startswith("checkpoint"):
-            left_out = [name for name in written if training.is_bookkeeping(name)]
-            for name in left_out:
-                del written[name]
-            if left_out:
-                more = f" and {len(left_out) - 1} more" * (len(left_out) > 1)
-                reason = "the keys have changed" if has_changed else f"{self._format} holds no strings"
-                self.report.notices.append(f"left out TF 2's bookkeeping ({left_out[0]}{more}): {reason}")
+    def _rename(self, names: list[str], rule: Any) -> None:
+        if not isinstance(rule, list | tuple) or len(rule) != 2:
+            raise InvalidArgumentError(
+                f"rename is a list of (regex, replacement) pairs, and {rule!r} is none"
+            )
+        regex, replacement = rule
+        written = self.report.written
+        matches = 0
+        for name in names:
+            try:
+                new, count = re.subn(regex, replacement, written[name])
+            except (re.error, IndexError, OverflowError, RecursionError, TypeError) as error:
+                raise InvalidArgumentError(f"cannot rename {regex!r} to {replacement!r}: {error}") from None
+            written[name] = arguments.name(new)
+            matches += count
+        if not matches:
+            self.report.notices.append(f"no name matches the regex {regex!r}")
+
+    def _has_new_names(self) -> bool:
+        return any(name != new for name, new in self.report.written.items())
+
+    def _leave_out_bookkeeping(self) -> None:
+        """TF 2's bookkeeping is of use only in a checkpoint whose keys are unchanged."""
+        if self._has_new_names():
+            reason = "the keys have changed"
+        elif not self._format.startswith("checkpoint"):
+            reason = f"{self._format} holds no strings"
+        else:
+            return
+        left_out = [name for name in self.report.written if training.is_bookkeeping(name)]
+        if not left_out:
+            return
+        for name in left_out:
+            del self.report.written[name]
+        shown = left_out[0]
+        if len(left_out) > 1:
+            shown += f" and {len(left_out) - 1} more"
+        self.report.notices.append(f"left out TF 2's bookkeeping ({shown}): {reason}")
+
+    def _require_distinct_names(self) -> None:
         sources: dict[str, str] = {}
-        for name, new in written.items():
-            if sources.setdefault(new, name) != name:
+        for name, new in self.report.written.items():
+            if new in sources:
                 raise InvalidArgumentError(f"{sources[new]!r} and {name!r} would both be named {new!r}")
+            sources[new] = name
 
     def prepare(self, cast: Any) -> None:
+        """Makes an item of each tensor, and checks that the format can hold it."""
         caster = None if cast is None else Cast(cast)
         for name, new in self.report.written.items():
-            dtype, shape = self._source.describe(name)
-            if dtype not in _dtypes.NAMES:
-                raise UnimplementedError(
-                    f"{self._source.path}: tensor {name!r} has dtype {dtype}: exclude it"
-                )
-            own = caster if caster and dtype in _dtypes.FLOATS and dtype != caster.name else None
-            self._is_cast |= own is not None
-            if dtype == "string":
-                item = Item(new, dtype, tuple(shape), None, values.strings(self._source.read(name)))
-            else:
-                item = Item(new, own.name if own else dtype, tuple(shape), None, self._producer(name, own))
-                self.elements += math.prod(shape)
-                self._source.locate(name)
-            self._admit(item)
+            item = self._item(name, new, caster)
+            self._check_item(item)
+            self._items.append(item)
+        self._note_losses()
+
+    def _item(self, name: str, new: str, caster: Cast | None) -> Item:
+        dtype, shape = self._source.describe(name)
+        if dtype not in dtypes.NAMES:
+            raise UnimplementedError(f"{self._source.path}: tensor {name!r} has dtype {dtype}: exclude it")
+        if dtype == "string":
+            return Item(new, dtype, tuple(shape), None, values.strings(self._source.read(name)))
+        self.elements += math.prod(shape)
+        self._source.locate(name)
+        if caster is not None and dtype in dtypes.FLOATS and dtype != caster.name:
+            self._is_cast = True
+            return Item(new, caster.name, tuple(shape), None, self._producer(name, caster))
+        return Item(new, dtype, tuple(shape), None, self._producer(name, None))
+
+    def _note_losses(self) -> None:
         is_whole = not self._is_cast and self._variables.keys() <= self.report.written.keys()
         if training.OBJECT_GRAPH in self.report.written and not is_whole:
             notice = (
@@ -182,7 +238,7 @@ class Conversion:
         if self._source.metadata() and self._format != "safetensors":
             self.report.notices.append("left out the safetensors __metadata__, which only safetensors holds")
 
-    def _admit(self, item: Item) -> None:
+    def _check_item(self, item: Item) -> None:
         try:
             if self._format == "npz":
                 npz.check_item(item)
@@ -190,23 +246,21 @@ class Conversion:
             elif not (item.dtype == "string" and self._keeps_graph()):
                 _native.check_item(self._format, item)
         except InvalidArgumentError as error:
-            remedy = "cast it, exclude it" if item.dtype in _dtypes.FLOATS else "exclude it"
+            remedy = "cast it, exclude it" if item.dtype in dtypes.FLOATS else "exclude it"
             raise InvalidArgumentError(f"{self._dst}: {error}; {remedy} or choose another format") from None
-        self._items.append(item)
 
     def _keeps_graph(self) -> bool:
         if self._format != "package" or self._is_cast or not self._source.has_graph():
             return False
-        return len(self.report.written) == len(self._all) and all(
-            a == b for a, b in self.report.written.items()
-        )
+        return len(self.report.written) == len(self._all) and not self._has_new_names()
 
     def _producer(self, name: str, caster: Cast | None) -> Callable[[int, int], Array]:
-        lock, is_verified = threading.Lock(), False
+        lock = threading.Lock()
+        is_verified = False
 
         def produce(start: int, stop: int) -> Array:
             nonlocal is_verified
-            # Or each of the writing threads would checksum the whole tensor for its first run.
+            # Without the lock, each writing thread would checksum the whole tensor for its first run.
             with lock:
                 if not is_verified:
                     self._source.verify(name)
@@ -225,11 +279,12 @@ class Conversion:
         elif self._shards is not None:
             _native.save_shards(self._dst, self._format, self._items, self._shards)
         else:
-            writer.Writer(self._dst, format=self._format)._save(self._items, self._source.metadata())
+            destination = writer.Writer(self._dst, format=self._format)
+            destination._save(self._items, self._source.metadata())
 
 
 def _require_free(path: str, force: bool) -> None:
-    """A bundle or a set of shards also stands at a path, and a save would replace it."""
+    """Refuses a path that is taken: by a file, or by a checkpoint or shards that have it as their prefix."""
     if os.path.isdir(path) or path.endswith("/"):
         raise IsADirectoryError(errno.EISDIR, "this names a folder: name a file or a prefix in it", path)
     prefix = re.sub(r"\.index$|\.data-\d+-of-\d+$", "", path)

@@ -1,6 +1,5 @@
 """NumPy's `.npz` archives, which `convert` and the commands read and write. Nothing is unpickled."""
 
-import collections
 import contextlib
 import errno
 import math
@@ -10,6 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from tokenize import TokenError
+from typing import IO
 
 import numpy as np
 
@@ -44,45 +44,53 @@ class Archive:
         self.files = [self.path]
         self._lock = threading.Lock()
         self._held: dict[str, Array] = {}
-        with self._explaining(self.path):
+        with self._translating_errors(self.path):
             self._zip = zipfile.ZipFile(self.path)
         self._members = {member.filename.removesuffix(_SUFFIX): member for member in self._zip.infolist()}
         # After one damaged length, zipfile takes the rest of the directory for a comment.
-        has_swallowed = any(b"PK\1\2" in member.comment for member in self._zip.infolist())
-        if has_swallowed or len(self._members) != len(self._zip.infolist()):
+        has_lost_entries = any(b"PK\1\2" in member.comment for member in self._zip.infolist())
+        has_duplicates = len(self._members) != len(self._zip.infolist())
+        if has_lost_entries or has_duplicates:
             raise DataLossError(f"{self.path}: the archive's directory is damaged, or lists a name twice")
 
     @contextlib.contextmanager
-    def _explaining(self, place: str) -> Iterator[None]:
+    def _translating_errors(self, context: str) -> Iterator[None]:
         try:
             yield
         except (UnimplementedError, NotImplementedError, RuntimeError) as error:
-            raise UnimplementedError(f"{place}: {error}") from None
+            raise UnimplementedError(f"{context}: {error}") from None
         except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, TokenError) as error:
             is_cut = isinstance(error, EOFError) or "not a zip file" in str(error)
-            raise DataLossError(f"{place}: {'cut short' if is_cut else 'damaged'}: {error}") from None
+            problem = "cut short" if is_cut else "damaged"
+            raise DataLossError(f"{context}: {problem}: {error}") from None
         except OSError as error:
             # A seek to a negative offset, or a decompressor's complaint.
             if error.errno not in (errno.EINVAL, None):
                 raise
-            raise DataLossError(f"{place}: damaged: {error}") from None
+            raise DataLossError(f"{context}: damaged: {error}") from None
+
+    @contextlib.contextmanager
+    def _open_member(self, name: str) -> Iterator[IO[bytes]]:
+        with (
+            self._translating_errors(f"{self.path}: tensor {name!r}"),
+            self._zip.open(self._members[name]) as file,
+        ):
+            yield file
 
     def names(self, *, complete: bool = True) -> list[str]:
         return sorted(self._members)
 
     def describe(self, name: str) -> tuple[str, list[int]]:
-        member, formats = self._members[name], np.lib.format
-        with self._explaining(f"{self.path}: tensor {name!r}"), self._zip.open(member) as file:
-            is_first = formats.read_magic(file) == (1, 0)
-            shape, _, dtype = (formats.read_array_header_1_0 if is_first else formats.read_array_header_2_0)(
-                file
-            )
+        member = self._members[name]
+        with self._open_member(name) as file:
+            if np.lib.format.read_magic(file) == (1, 0):
+                shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+            else:
+                shape, _, dtype = np.lib.format.read_array_header_2_0(file)
             if dtype.hasobject:
                 return "pickle", list(shape)
-            if (
-                min(shape, default=0) < 0
-                or math.prod(shape) * dtype.itemsize != member.file_size - file.tell()
-            ):
+            data_bytes = member.file_size - file.tell()
+            if any(dim < 0 for dim in shape) or math.prod(shape) * dtype.itemsize != data_bytes:
                 raise ValueError(f"{member.file_size} bytes do not make {dtype} {shape}")
         try:
             return dtypes.name_of(dtype), list(shape)
@@ -103,9 +111,10 @@ class Archive:
         with self._lock:
             if name not in self._held:
                 self._held.clear()
-                member, dtype = self._members[name], self.describe(name)[0]
+                member = self._members[name]
+                dtype, _ = self.describe(name)
                 limit = _native.inflation_limit(os.path.getsize(self.path))
-                with self._explaining(f"{self.path}: tensor {name!r}"), self._zip.open(member) as file:
+                with self._open_member(name) as file:
                     if dtype not in dtypes.NAMES:
                         raise UnimplementedError(f"values of dtype {dtype} cannot be read")
                     if member.file_size > limit:
@@ -116,7 +125,8 @@ class Archive:
             return self._held[name]
 
     def read(self, name: str) -> Array:
-        array, dtype = self._load(name), self.describe(name)[0]
+        array = self._load(name)
+        dtype, _ = self.describe(name)
         if dtype == "string":
             return np.array(values.strings(array), object).reshape(array.shape)
         return values.numbers(array, dtype).astype(dtypes.numpy_dtype(dtype), copy=False)
@@ -131,8 +141,12 @@ class Archive:
 
     def stored(self, name: str) -> Iterator[bytes]:
         """zipfile verifies a member's checksum when it reaches the end."""
-        with self._explaining(f"{self.path}: tensor {name!r}"), self._zip.open(self._members[name]) as file:
-            yield from iter(lambda: file.read(1 << 20), b"")
+        with self._open_member(name) as file:
+            while True:
+                chunk = file.read(1 << 20)
+                if not chunk:
+                    return
+                yield chunk
 
     def verify(self, name: str) -> None:
         self._load(name)
@@ -142,7 +156,8 @@ class Archive:
         for name in self._members:
             try:
                 self.describe(name)
-                collections.deque(self.stored(name), maxlen=0)
+                for _ in self.stored(name):
+                    pass
             except (DataLossError, UnimplementedError) as error:
                 problems.append((name, error))
         return problems
@@ -160,7 +175,9 @@ class Archive:
 def check_item(item: Item) -> None:
     if item.dtype == "string" or item.dtype in dtypes.SMALL_FLOATS or item.dtype in dtypes.SMALL_INTEGERS:
         raise InvalidArgumentError(f"tensor {item.name!r}: an .npz cannot hold dtype {item.dtype}")
-    if zipfile.ZipInfo(item.name).filename != item.name or len(item.name.encode()) + len(_SUFFIX) > 0xFFFF:
+    is_altered = zipfile.ZipInfo(item.name).filename != item.name
+    is_too_long = len(item.name.encode()) + len(_SUFFIX) > 0xFFFF
+    if is_altered or is_too_long:
         raise InvalidArgumentError(f"tensor {item.name!r}: an .npz cannot hold this name")
 
 

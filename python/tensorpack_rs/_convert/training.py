@@ -15,9 +15,12 @@ _OPTIMIZER = (
     r"|RMS[Pp]rop|(?:Proximal)?Adagrad(?:DA)?|Adadelta|Ftrl|Adafactor)(?:_\d+)?"
 )
 # <weight>/Adam
-_TF1_SLOT = rf"(?s)(.+)/(?:{_OPTIMIZER}|(?:adam|lamb)_[mv]|adafactor_(?:m|v|vr|vc))"
+_TF1_SLOT = rf"(?s)(?P<weight>.+)/(?:{_OPTIMIZER}|(?:adam|lamb)_[mv]|adafactor_(?:m|v|vr|vc))"
 # training/Adam/<weight>/m, as Keras optimizers name their slots in an Estimator
-_KERAS_SLOT = rf"(?s)((?:[^/]+/)?{_OPTIMIZER})/(.+)/(?:m|v|vhat|momentum|rms|mg|linear|accum(?:ulator|_\w+))"
+_KERAS_SLOT = (
+    rf"(?s)(?P<scope>(?:[^/]+/)?{_OPTIMIZER})/(?P<weight>.+)"
+    r"/(?:m|v|vhat|momentum|rms|mg|linear|accum(?:ulator|_\w+))"
+)
 _KERAS_STATE = (
     r"(?s)(?:.*/)?optimizer/(?:_variables/\d+|_?iter(?:ations)?|_?learning_rate|beta_[12]|decay|momentum|rho)"
 )
@@ -41,25 +44,48 @@ def variables(source: Source, names: Collection[str]) -> list[tuple[str, str, bo
 
 
 def optimizer_state(source: Source, names: Collection[str], graph: list[tuple[str, str, bool]]) -> set[str]:
-    marked, present = {key: is_state for key, _, is_state in graph}, set(names)
-    keras = [slot for name in names if (slot := re.fullmatch(_KERAS_SLOT, name)) and slot[2] in present]
-    keras_slots, keras_scopes = {slot[0] for slot in keras}, {slot[1] for slot in keras}
-
-    def is_tf1_slot(name: str) -> bool:
-        if not (slot := re.fullmatch(_TF1_SLOT, name)):
-            return False
-        # An optimizer that was made inside a scope puts that scope before the weight's name.
-        inner = present.intersection(slot[1][slash.end() :] for slash in re.finditer("/", slot[1]))
-        return slot[1] in present or any(source.describe(weight) == source.describe(name) for weight in inner)
+    """The names that are an optimizer's. The object graph decides where it can, and else the name does."""
+    marked = {key: is_state for key, _, is_state in graph}
+    present = set(names)
+    keras_slots = set()
+    keras_scopes = set()
+    for name in names:
+        slot = re.fullmatch(_KERAS_SLOT, name)
+        if slot and slot["weight"] in present:
+            keras_slots.add(name)
+            keras_scopes.add(slot["scope"])
 
     def is_state(name: str) -> bool:
         if name in marked:
             return marked[name]
-        is_keras_setting = name.rpartition("/")[0] in keras_scopes and not source.describe(name)[1]
-        is_keras = name in keras_slots or re.fullmatch(_KERAS_STATE, name.removesuffix(VALUE_SUFFIX))
-        return bool(is_keras or is_keras_setting or "/.OPTIMIZER_SLOT/" in name or is_tf1_slot(name))
+        if name in keras_slots or "/.OPTIMIZER_SLOT/" in name:
+            return True
+        if re.fullmatch(_KERAS_STATE, name.removesuffix(VALUE_SUFFIX)):
+            return True
+        # A scalar in a Keras optimizer's scope is a setting, such as the learning rate.
+        scope, _, _ = name.rpartition("/")
+        if scope in keras_scopes:
+            _, shape = source.describe(name)
+            if not shape:
+                return True
+        return _is_tf1_slot(source, name, present)
 
     return set(filter(is_state, names))
+
+
+def _is_tf1_slot(source: Source, name: str, present: set[str]) -> bool:
+    slot = re.fullmatch(_TF1_SLOT, name)
+    if not slot:
+        return False
+    weight = slot["weight"]
+    if weight in present:
+        return True
+    # An optimizer that was made inside a scope puts that scope before the weight's name.
+    while "/" in weight:
+        _, _, weight = weight.partition("/")
+        if weight in present and source.describe(weight) == source.describe(name):
+            return True
+    return False
 
 
 def matches(pattern: str, name: str, variable: str | None) -> bool:
