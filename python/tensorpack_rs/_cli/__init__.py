@@ -62,8 +62,10 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     # argparse ends a list of globs or paths at the first flag, but people go on after it.
     listed = getattr(arguments, "globs", getattr(arguments, "paths", None))
     if rest and (listed is None or any(word.startswith("-") for word in rest)):
-        hint = "; to pass a glob, put it in quotes" * os.path.exists(rest[0])
-        parser.error(f"unrecognized arguments: {' '.join(rest[:3])}{hint}")
+        message = f"unrecognized arguments: {' '.join(rest[:3])}"
+        if os.path.exists(rest[0]):
+            message += "; to pass a glob, put it in quotes"
+        parser.error(message)
     if listed is not None:
         listed.extend(rest)
     return arguments
@@ -71,7 +73,9 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def _hint(error: OSError) -> str:
     if not isinstance(error, FileNotFoundError):
-        return "; for the files in it, pass a glob" * (error.strerror == os.strerror(errno.EISDIR))
+        is_folder = error.strerror == os.strerror(errno.EISDIR)
+        return "; for the files in it, pass a glob" if is_folder else ""
+    # The first three characters may be a Windows drive, as in C:/.
     if ":/" in error.filename[3:]:
         return "; only local files can be read"
     longer = sorted(glob.glob(glob.escape(error.filename) + "*"))
@@ -80,7 +84,10 @@ def _hint(error: OSError) -> str:
 
 def main(argv: Sequence[str] | None = None) -> int:
     # Python makes a closed stream None.
-    sys.stdout, sys.stderr = sys.stdout or io.StringIO(), sys.stderr or io.StringIO()
+    if sys.stdout is None:
+        sys.stdout = io.StringIO()
+    if sys.stderr is None:
+        sys.stderr = io.StringIO()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -100,7 +107,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         complain(str(error))
         return DAMAGED if isinstance(error, DataLossError) else WRONG_CALL
     except OSError as error:
-        complain(f"{error.filename}: {error.strerror}{_hint(error)}" if error.filename else str(error))
+        if error.filename:
+            complain(f"{error.filename}: {error.strerror}{_hint(error)}")
+        else:
+            complain(str(error))
         return WRONG_CALL
     except MemoryError as error:
         complain(f"out of memory: {error}")

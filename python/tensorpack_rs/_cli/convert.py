@@ -58,7 +58,8 @@ def run(arguments: argparse.Namespace) -> int:
         output.table(["name", "becomes"], list(report.written.items()))
         say()
     else:
-        with output.progress("converting", conversion.elements) as conversion.on_progress:
+        with output.progress("converting", conversion.elements) as advance:
+            conversion.on_progress = advance
             conversion.write()
     for name in report.dropped:
         say(f"dropped {name}")

@@ -38,10 +38,13 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if not (arguments.atol >= 0 and arguments.rtol >= 0):
         raise InvalidArgumentError("a tolerance is zero or more")
-    a, b = open_source(arguments.a), open_source(arguments.b)
-    in_a, in_b = set(a.names()), set(b.names())
+    a = open_source(arguments.a)
+    b = open_source(arguments.b)
+    in_a = set(a.names())
+    in_b = set(b.names())
     shared = sorted(in_a & in_b)
-    with output.progress("comparing", sum(math.prod(a.describe(name)[1]) for name in shared)) as advance:
+    elements = sum(math.prod(a.describe(name)[1]) for name in shared)
+    with output.progress("comparing", elements) as advance:
         compared = [_compare(a, b, name, arguments.atol, arguments.rtol, advance) for name in shared]
     # Whoever gives a tolerance expects rounding, as after a cast.
     may_round = arguments.atol > 0 or arguments.rtol > 0
@@ -63,14 +66,19 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _differs(found: dict[str, Any], may_round: bool) -> bool:
-    is_cast = may_round and set(found.get("dtypes", ())) <= dtypes.FLOATS
-    return any(map(found.get, ("shapes", "differing", "bytes_differ"))) or ("dtypes" in found and not is_cast)
+    if found.get("shapes") or found.get("differing") or found.get("bytes_differ"):
+        return True
+    if "dtypes" not in found:
+        return False
+    is_cast = may_round and set(found["dtypes"]) <= dtypes.FLOATS
+    return not is_cast
 
 
 def _compare(
     a: Source, b: Source, name: str, atol: float, rtol: float, advance: Callable[[int], None]
 ) -> dict[str, Any]:
-    (dtype, shape), (other_dtype, other_shape) = a.describe(name), b.describe(name)
+    dtype, shape = a.describe(name)
+    other_dtype, other_shape = b.describe(name)
     found: dict[str, Any] = {"name": name}
     if dtype != other_dtype:
         found["dtypes"] = [dtype, other_dtype]
@@ -82,18 +90,22 @@ def _compare(
     elif dtype in dtypes.NUMBERS and other_dtype in dtypes.NUMBERS:
         found |= {"differing": 0, "elements": math.prod(shape), "max_difference": 0}
         for start, stop in runs(math.prod(shape)):
-            left, right = a.read_flat(name, start, stop), b.read_flat(name, start, stop)
+            left = a.read_flat(name, start, stop)
+            right = b.read_flat(name, start, stop)
             if left.dtype != right.dtype or (_bits(left) != _bits(right)).any():
                 differing, largest = _compare_run(dtypes.widened(left), dtypes.widened(right), atol, rtol)
                 found["differing"] += differing
                 found["max_difference"] = max(found["max_difference"], largest)
             advance(stop - start)
-    elif dtype == other_dtype and any(
-        x != y for x, y in itertools.zip_longest(a.stored(name), b.stored(name))
-    ):
+    elif dtype == other_dtype and _stored_bytes_differ(a, b, name):
         # Values that we cannot read, such as variants, count as equal only if their bytes are.
         found["bytes_differ"] = True
     return found
+
+
+def _stored_bytes_differ(a: Source, b: Source, name: str) -> bool:
+    chunks = itertools.zip_longest(a.stored(name), b.stored(name))
+    return any(left != right for left, right in chunks)
 
 
 def _bits(run: Array) -> Array:
@@ -109,42 +121,55 @@ def _compare_run(a: Array, b: Array, atol: float, rtol: float) -> tuple[int, flo
             gaps = np.maximum(a, b).astype(np.uint64) - np.minimum(a, b).astype(np.uint64)
             is_close = gaps <= atol + rtol * abs(b.astype(np.float64))
         else:
-            a, b = (side.astype(np.result_type(common, np.float64)) for side in (a, b))
-            is_same = (a == b) | np.isnan(a) & np.isnan(b)
-            gaps = np.where(is_same, 0, np.nan_to_num(abs(a - b), nan=np.inf, posinf=np.inf))
-            is_close = is_same | np.isfinite(gaps) & (gaps <= atol + rtol * abs(b))
+            wide = np.result_type(common, np.float64)
+            a = a.astype(wide)
+            b = b.astype(wide)
+            is_same = (a == b) | (np.isnan(a) & np.isnan(b))
+            distances = np.nan_to_num(abs(a - b), nan=np.inf, posinf=np.inf)
+            gaps = np.where(is_same, 0, distances)
+            is_close = is_same | (np.isfinite(gaps) & (gaps <= atol + rtol * abs(b)))
     return int(is_close.size - is_close.sum()), gaps.max().item()
 
 
+def _summary(found: dict[str, Any]) -> str:
+    """How one tensor differs, in words."""
+    facts = []
+    if "dtypes" in found:
+        dtype, other_dtype = found["dtypes"]
+        facts.append(f"dtype {dtype} vs {other_dtype}")
+    if "shapes" in found:
+        shape, other_shape = found["shapes"]
+        facts.append(f"shape {shape} vs {other_shape}")
+    if found.get("differing"):
+        facts.append(f"{found['differing']:,} of {counted(found['elements'], 'value')}")
+    if "bytes_differ" in found:
+        facts.append("the stored bytes")
+    if found.get("max_difference"):
+        facts.append(f"largest difference {output.number(found['max_difference'])}")
+    return ", ".join(facts)
+
+
 def _show(result: dict[str, Any]) -> None:
-    rows = [[name, f"only in {side}"] for side in "AB" for name in result[f"only_in_{side.lower()}"]]
-    for found in result["different"]:
-        facts = [
-            f"{what} {found[f'{what}s'][0]} vs {found[f'{what}s'][1]}"
-            for what in ("dtype", "shape")
-            if f"{what}s" in found
-        ]
-        if found.get("differing"):
-            facts.append(f"{found['differing']:,} of {counted(found['elements'], 'value')}")
-        if "bytes_differ" in found:
-            facts.append("the stored bytes")
-        if found.get("max_difference"):
-            facts.append(f"largest difference {output.number(found['max_difference'])}")
-        rows.append([found["name"], ", ".join(facts)])
+    only_in_a = result["only_in_a"]
+    only_in_b = result["only_in_b"]
+    rows = [[name, "only in A"] for name in only_in_a]
+    rows += [[name, "only in B"] for name in only_in_b]
+    rows += [[found["name"], _summary(found)] for found in result["different"]]
     if rows:
         output.table(["name", "difference"], rows)
         say()
-    cleaned = [
-        {name.removesuffix(VALUE_SUFFIX) for name in result[side]} for side in ("only_in_a", "only_in_b")
-    ]
-    if cleaned[0] & cleaned[1]:
+
+    cleaned_a = {name.removesuffix(VALUE_SUFFIX) for name in only_in_a}
+    cleaned_b = {name.removesuffix(VALUE_SUFFIX) for name in only_in_b}
+    if cleaned_a & cleaned_b:
         say(f"note: some names differ only by {VALUE_SUFFIX}, which convert --clean-names removes")
-    largest = f", largest difference {output.number(result['max_difference'])}" * bool(
-        result["max_difference"]
-    )
+
     if result["equal"]:
-        say(f"equal: {counted(result['compared'], 'tensor')}{largest}")
+        verdict = f"equal: {counted(result['compared'], 'tensor')}"
     else:
-        sides = f"{len(result['only_in_a'])} only in A, {len(result['only_in_b'])} only in B"
         shared = counted(result["compared"], "shared tensor")
-        say(f"different: {len(result['different'])} of {shared}, {sides}{largest}")
+        sides = f"{len(only_in_a)} only in A, {len(only_in_b)} only in B"
+        verdict = f"different: {len(result['different'])} of {shared}, {sides}"
+    if result["max_difference"]:
+        verdict += f", largest difference {output.number(result['max_difference'])}"
+    say(verdict)

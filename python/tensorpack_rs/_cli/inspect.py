@@ -24,6 +24,8 @@ EXAMPLES = """\
   tensorpack-rs inspect model.ckpt global_step --values"""
 
 _MOST_FILES = 8
+_SHOWN_BYTES = 200
+_STATISTICS = ["min", "max", "mean", "nan", "inf"]
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -42,9 +44,10 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     source = open_source(arguments.path)
-    # What can be shown is, and then the first damage is reported.
+    # Damage does not stop the listing. The first of it is reported at the end.
     damage: list[DataLossError] = []
-    known, variables = source.names(complete=False), {}
+    known = source.names(complete=False)
+    variables = {}
     try:
         source.names()
         variables = {key: name for key, name, _ in training.variables(source, known)}
@@ -56,15 +59,12 @@ def run(arguments: argparse.Namespace) -> int:
 
     tensors = [_describe(source, name, variables.get(name)) for name in known if is_wanted(name)]
     if arguments.globs and not tensors and not damage:
-        near = [name for name in known if arguments.globs[0] in name][:1] or get_close_matches(
-            arguments.globs[0], known, 1
-        )
-        hint = f"; a glob matches a whole name, such as {near[0]!r}" if near else ""
-        raise InvalidArgumentError(f"no name matches {' or '.join(map(repr, arguments.globs))}{hint}")
+        raise InvalidArgumentError(_no_match_message(arguments.globs, known))
     elements = sum(math.prod(tensor["shape"]) for tensor in tensors)
     with output.progress("reading", elements if arguments.stats else 0) as advance:
         for tensor in tensors:
-            name, count = tensor["name"], math.prod(tensor["shape"])
+            name = tensor["name"]
+            count = math.prod(tensor["shape"])
             try:
                 source.locate(name)
                 if arguments.stats and tensor["dtype"] in dtypes.NUMBERS:
@@ -89,6 +89,16 @@ def run(arguments: argparse.Namespace) -> int:
     return output.conclude(damage)
 
 
+def _no_match_message(globs: list[str], names: list[str]) -> str:
+    message = f"no name matches {' or '.join(map(repr, globs))}"
+    near = [name for name in names if globs[0] in name]
+    if not near:
+        near = get_close_matches(globs[0], names, 1)
+    if near:
+        message += f"; a glob matches a whole name, such as {near[0]!r}"
+    return message
+
+
 def _describe(source: Source, name: str, variable: str | None) -> dict[str, Any]:
     dtype, shape = source.describe(name)
     tensor = {
@@ -98,45 +108,70 @@ def _describe(source: Source, name: str, variable: str | None) -> dict[str, Any]
         "nbytes": source.nbytes(name),
         "slices": source.slices(name),
     }
-    return tensor | {"variable": variable} if variable else tensor
+    if variable:
+        tensor["variable"] = variable
+    return tensor
 
 
 def _values(source: Source, name: str, is_json: bool) -> Any:
     array = source.read(name)
-    if is_json:
-        return (array if array.dtype.kind in "Ob" else dtypes.widened(array)).tolist()
-    formatter: Any = {"object": lambda text: f"{text[:200]!r}{'...' * (len(text) > 200)}"}
-    return np.array2string(array, formatter=formatter)
+    if not is_json:
+        formatter: Any = {"object": _shortened}
+        return np.array2string(array, formatter=formatter)
+    if array.dtype.kind in "Ob":
+        return array.tolist()
+    return dtypes.widened(array).tolist()
+
+
+def _shortened(text: bytes) -> str:
+    if len(text) > _SHOWN_BYTES:
+        return f"{text[:_SHOWN_BYTES]!r}..."
+    return repr(text)
+
+
+def _show_table(tensors: list[dict[str, Any]], has_stats: bool) -> None:
+    has_variables = any("variable" in tensor for tensor in tensors)
+    headings = ["name"]
+    if has_variables:
+        headings.append("variable")
+    headings += ["dtype", "shape", "size", "slices"]
+    if has_stats:
+        headings += [*_STATISTICS, "histogram"]
+
+    rows = []
+    for tensor in tensors:
+        row = [tensor["name"]]
+        if has_variables:
+            row.append(tensor.get("variable", ""))
+        row += [
+            tensor["dtype"],
+            str(tensor["shape"]),
+            output.size(tensor["nbytes"]),
+            str(len(tensor["slices"])),
+        ]
+        if has_stats:
+            stats = tensor.get("stats", {})
+            row += [output.number(stats.get(key)) for key in _STATISTICS]
+            row.append(statistics.sparkline(stats.get("histogram", []), sys.stdout.encoding or ""))
+        rows.append(row)
+    output.table(headings, rows, right=["size", "slices", *_STATISTICS])
 
 
 def _show(source: Source, tensors: list[dict[str, Any]], totals: dict[str, int], has_stats: bool) -> None:
     files = [os.path.basename(file) for file in source.files]
+    shown_files = ", ".join(files[:_MOST_FILES])
+    if len(files) > _MOST_FILES:
+        shown_files += f" and {len(files) - _MOST_FILES} more"
     say(f"format: {source.format}")
-    more = f" and {len(files) - _MOST_FILES} more" * (len(files) > _MOST_FILES)
-    say(f"files:  {', '.join(files[:_MOST_FILES])}{more}")
+    say(f"files:  {shown_files}")
     say()
-    has_variables = any("variable" in tensor for tensor in tensors)
-    numbers = ["min", "max", "mean", "nan", "inf"] * has_stats
-    rows = []
-    for tensor in tensors:
-        row = [
-            tensor["name"],
-            *[tensor.get("variable", "")] * has_variables,
-            tensor["dtype"],
-            str(tensor["shape"]),
-        ]
-        row += [output.size(tensor["nbytes"]), str(len(tensor["slices"]))]
-        stats = tensor.get("stats", {})
-        row += [output.number(stats.get(key)) for key in numbers]
-        rows.append(
-            row + [statistics.sparkline(stats.get("histogram", []), sys.stdout.encoding or "")] * has_stats
-        )
-    headings = ["name", *["variable"] * has_variables, "dtype", "shape", "size", "slices", *numbers]
-    output.table(headings + ["histogram"] * has_stats, rows, right=["size", "slices", *numbers])
+    _show_table(tensors, has_stats)
     say()
     counts = f"{counted(totals['tensors'], 'tensor')}, {counted(totals['elements'], 'element')}"
     say(f"{counts}, {output.size(totals['nbytes'])}")
     for tensor in tensors:
         if "values" in tensor:
-            for line in ("", f"{tensor['name']} =", *tensor["values"].split("\n")):
+            say()
+            say(f"{tensor['name']} =")
+            for line in tensor["values"].split("\n"):
                 say(line)

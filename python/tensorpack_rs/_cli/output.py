@@ -9,11 +9,16 @@ from typing import Any
 
 from .._common.errors import printable
 
-SUCCESS, DAMAGED, WRONG_CALL = 0, 1, 2
+SUCCESS = 0
+DAMAGED = 1
+WRONG_CALL = 2
 
 # rich takes about a millisecond a row.
 _MOST_RICH_ROWS = 2000
 _UNFOLDED_WIDTH = 24
+# One very long name must not pad every line.
+_MOST_PADDING = 120
+_UNITS = ("B", "kB", "MB", "GB", "TB", "PB")
 
 
 def say(line: str = "") -> None:
@@ -29,7 +34,10 @@ def conclude(damage: Sequence[Exception]) -> int:
     if not damage:
         return SUCCESS
     sys.stdout.flush()
-    complain(f"{damage[0]}{'; verify lists all the problems' * (len(damage) > 1)}")
+    message = str(damage[0])
+    if len(damage) > 1:
+        message += "; verify lists all the problems"
+    complain(message)
     return DAMAGED
 
 
@@ -39,26 +47,32 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]], right: Sequenc
     widths = [max(map(len, column)) for column in zip(headings, *cells, strict=True)]
     if sys.stdout.isatty() and len(rows) <= _MOST_RICH_ROWS:
         _rich_tables(headings, cells, widths, right)
-        return
-    # One very long name must not pad every line.
-    columns = [
-        (str.rjust if at in right else str.ljust, min(width, 120))
-        for at, width in zip(headings, widths, strict=True)
-    ]
+    else:
+        _plain_table(headings, cells, widths, right)
+
+
+def _plain_table(
+    headings: Sequence[str], cells: list[list[str]], widths: list[int], right: Sequence[str]
+) -> None:
+    widths = [min(width, _MOST_PADDING) for width in widths]
     for row in (headings, *cells):
-        print("  ".join(pad(cell, width) for cell, (pad, width) in zip(row, columns, strict=True)).rstrip())
+        padded = []
+        for cell, heading, width in zip(row, headings, widths, strict=True):
+            padded.append(cell.rjust(width) if heading in right else cell.ljust(width))
+        print("  ".join(padded).rstrip())
 
 
 def _rich_tables(
     headings: Sequence[str], cells: list[list[str]], widths: list[int], right: Sequence[str]
 ) -> None:
-    """Long columns fold. Those that still do not fit go on in another table, beside the first again."""
+    """Long columns fold. Columns that still do not fit go into another table, which repeats the first one."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    console, groups = Console(), [[0]]
+    console = Console()
+    groups = [[0]]
     for column in range(1, len(headings)):
         needed = sum(min(widths[at], _UNFOLDED_WIDTH) + 2 for at in (*groups[-1], column))
         if needed > console.width and len(groups[-1]) > 1:
@@ -68,11 +82,13 @@ def _rich_tables(
         shown = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for at in group:
             justify: Any = "right" if headings[at] in right else "left"
-            is_short, style = widths[at] <= _UNFOLDED_WIDTH, "" if at else "cyan"
+            is_short = widths[at] <= _UNFOLDED_WIDTH
+            style = "cyan" if at == 0 else ""
             shown.add_column(headings[at], justify=justify, overflow="fold", no_wrap=is_short, style=style)
         for row in cells:
             shown.add_row(*(Text(row[at]) for at in group))
-        console.line(group is not groups[0])
+        if group is not groups[0]:
+            console.line()
         console.print(shown)
 
 
@@ -102,18 +118,30 @@ def _jsonable(value: Any) -> Any:
         return [_jsonable(item) for item in value]
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
-    is_foreign = isinstance(value, complex) or (isinstance(value, float) and not math.isfinite(value))
-    return str(value) if is_foreign else value
+    if isinstance(value, complex):
+        return str(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value
 
 
 def size(count: int) -> str:
-    power = min((len(str(count)) - 1) // 3, 5)
-    return f"{count / 1000**power:.1f} {' kMGTP'[power]}B" if power else f"{count} B"
+    if count < 1000:
+        return f"{count} B"
+    digits = len(str(count))
+    power = min((digits - 1) // 3, len(_UNITS) - 1)
+    return f"{count / 1000**power:.1f} {_UNITS[power]}"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {noun}s"
 
 
 def number(value: float | None) -> str:
-    return "" if value is None else str(value) if isinstance(value, int) else f"{value:.4g}"
+    if value is None:
+        return ""
+    if isinstance(value, int):
+        return str(value)
+    return f"{value:.4g}"

@@ -22,28 +22,36 @@ def summarize(source: Source, name: str, elements: int, advance: Callable[[int],
             run = dtypes.widened(source.read_flat(name, start, stop))
             yield abs(run.astype(np.complex128)) if run.dtype.kind == "c" else run
 
-    low = high = None
-    nan = count = 0
+    low = None
+    high = None
+    nan = 0
+    count = 0
     mean = 0.0
     histogram = np.zeros(_BINS, np.int64)
     with np.errstate(all="ignore"):
         for run in values():
             advance(run.size)
             finite = _finite(run)
-            nan += int(np.isnan(run).sum()) if finite.size < run.size else 0
+            if finite.size < run.size:
+                nan += int(np.isnan(run).sum())
             if finite.size:
-                low = min(finite.min().item(), math.inf if low is None else low)
-                high = max(finite.max().item(), -math.inf if high is None else high)
+                run_low = finite.min().item()
+                run_high = finite.max().item()
+                low = run_low if low is None else min(run_low, low)
+                high = run_high if high is None else max(run_high, high)
                 # Dividing first keeps the sum of huge values finite.
-                own = float(np.divide(finite, finite.size, dtype=np.float64).sum())
+                run_mean = float(np.divide(finite, finite.size, dtype=np.float64).sum())
                 count += finite.size
-                mean = mean * (1 - finite.size / count) + own * (finite.size / count)
+                weight = finite.size / count
+                mean = mean * (1 - weight) + run_mean * weight
         if low is not None and high is not None:
-            # Halves, because the span itself may overflow.
-            span = (high / 2 - low / 2) or 1.0
+            # The values are halved, because `high - low` may overflow.
+            half_span = (high / 2 - low / 2) or 1.0
             for run in values():
-                places = (np.divide(_finite(run), 2, dtype=np.float64) - low / 2) / span * _BINS
-                histogram += np.bincount(places.astype(np.intp).clip(0, _BINS - 1), minlength=_BINS)
+                halves = np.divide(_finite(run), 2, dtype=np.float64)
+                fractions = (halves - low / 2) / half_span
+                bins = (fractions * _BINS).astype(np.intp).clip(0, _BINS - 1)
+                histogram += np.bincount(bins, minlength=_BINS)
     return {
         "min": low,
         "max": high,
@@ -63,4 +71,6 @@ def _finite(run: Array) -> Array:
 def sparkline(counts: list[int], encoding: str) -> str:
     """Only an empty bin is blank."""
     bars = " ▁▂▃▄▅▆▇█" if encoding.lower().startswith("utf") else " .:-=+*#@"
-    return "".join(bars[-(-count * 8 // (max(counts) or 1))] for count in counts)
+    tallest = max(counts, default=0) or 1
+    heights = [math.ceil(count * 8 / tallest) for count in counts]
+    return "".join(bars[height] for height in heights)
