@@ -99,8 +99,10 @@ def _tree(value: Any) -> Any:
         return {kind.__name__: str(value).removeprefix("torch.")}
     if kind is torch.Tensor:
         return {"tensor": _array_tree(_tensors.to_array("", value))}
-    if kind is np.ndarray or isinstance(value, np.generic):
-        return {"array" if kind is np.ndarray else "scalar": _array_tree(np.asarray(value))}
+    if kind is np.ndarray:
+        return {"array": _array_tree(value)}
+    if isinstance(value, np.generic):
+        return {"scalar": _array_tree(np.asarray(value))}
     raise _UntaggedError
 
 
@@ -116,21 +118,33 @@ def _value(tree: Any) -> Any:
         return [_value(item) for item in tree]
     if not isinstance(tree, dict):
         return tree
-    ((tag, content),) = tree.items()
+    [(tag, content)] = tree.items()
     if tag in _SEQUENCES:
         return _SEQUENCES[tag](_value(content))
     if tag in _MAPPINGS:
         return _MAPPINGS[tag](dict(_value(content)))
     if tag in _BINARY:
         return _BINARY[tag](base64.b64decode(content))
-    if tag in ("array", "scalar", "tensor"):
-        name, shape, text = content
-        array = np.frombuffer(bytearray(base64.b64decode(text)), dtypes.parse(name)).reshape(shape)
-        return _tensors.from_array(array) if tag == "tensor" else array[()] if tag == "scalar" else array
+    if tag == "array":
+        return _array(content)
+    if tag == "scalar":
+        return _array(content)[()]
+    if tag == "tensor":
+        return _tensors.from_array(_array(content))
     if tag == "dtype":
-        return {str(dtype): dtype for dtype in vars(torch).values() if type(dtype) is torch.dtype}[
-            f"torch.{content}"
-        ]
-    if tag in ("complex", "range"):
-        return complex(*content) if tag == "complex" else range(*content)
-    return pathlib.Path(content) if tag == "path" else torch.device(tree["device"])
+        by_name = {str(dtype): dtype for dtype in vars(torch).values() if type(dtype) is torch.dtype}
+        return by_name[f"torch.{content}"]
+    if tag == "complex":
+        return complex(*content)
+    if tag == "range":
+        return range(*content)
+    if tag == "path":
+        return pathlib.Path(content)
+    # An unknown tag raises KeyError here, which `decode` reports as a malformed value.
+    return torch.device(tree["device"])
+
+
+def _array(tree: list[Any]) -> dtypes.Array:
+    name, shape, text = tree
+    content = bytearray(base64.b64decode(text))
+    return np.frombuffer(content, dtypes.parse(name)).reshape(shape)

@@ -7,9 +7,15 @@ import os
 from typing import Any
 
 import torch
-from torch.distributed.checkpoint import metadata as md
 from torch.distributed.checkpoint import storage
 from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner
+from torch.distributed.checkpoint.metadata import (
+    BytesStorageMetadata,
+    ChunkStorageMetadata,
+    Metadata,
+    TensorProperties,
+    TensorStorageMetadata,
+)
 from torch.distributed.checkpoint.planner import (
     LoadItemType,
     LoadPlan,
@@ -17,6 +23,7 @@ from torch.distributed.checkpoint.planner import (
     ReadItem,
     SavePlan,
     SavePlanner,
+    WriteItem,
 )
 from torch.futures import Future
 
@@ -25,8 +32,8 @@ from .._common import arguments
 from .._common.arguments import Path, Paths
 from .._common.errors import DataLossError, InvalidArgumentError, UnimplementedError
 from .._common.indexing import Axis
-from .._tensors import reader as _reader
-from .._tensors import writer as _writer
+from .._tensors import reader
+from .._tensors.writer import Writer, merge_shards
 from . import _objects, _tensors
 
 
@@ -73,7 +80,8 @@ class StorageWriter(storage.StorageWriter):
 
     def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
         # No rank has written yet, so whatever is there is from another save, perhaps of another size.
-        path, pattern = self._path, glob.escape(self._path)
+        path = self._path
+        pattern = glob.escape(path)
         if os.path.exists(f"{path}.index"):
             raise InvalidArgumentError(
                 f"{path} is a complete checkpoint: save under another path, "
@@ -87,32 +95,38 @@ class StorageWriter(storage.StorageWriter):
 
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[storage.WriteResult]]:
         results = []
-        shard, durable = plan.storage_data, self._durable
-        with _writer.Writer(self._path, format="checkpoint-v2", shard=shard, durable=durable) as writer:
+        shard = plan.storage_data
+        with Writer(self._path, format="checkpoint-v2", shard=shard, durable=self._durable) as writer:
             for item in plan.items:
-                name, data = item.index.fqn, planner.resolve_data(item)
-                if isinstance(data, io.BytesIO):
-                    writer.add(name, encoded := _objects.encode(name, data))
-                    size = len(encoded)
-                else:
-                    assert item.tensor_data is not None
-                    start, shape = item.tensor_data.chunk.offsets, item.tensor_data.size
-                    array = _tensors.to_array(name, data)
-                    # An uneven split leaves some ranks an empty shard, whose shape and place mean nothing.
-                    if array.size:
-                        writer.add_slice(name, array, start, shape)
-                    elif not shape.numel() and not any(start):
-                        writer.add(name, array.reshape(shape))
-                    size = array.nbytes
+                size = _write_item(writer, item, planner.resolve_data(item))
                 results.append(storage.WriteResult(index=item.index, size_in_bytes=size, storage_data=None))
         return _done(results)
 
-    def finish(self, metadata: md.Metadata, results: list[list[storage.WriteResult]]) -> None:
-        _writer.merge_shards(self._path)
+    def finish(self, metadata: Metadata, results: list[list[storage.WriteResult]]) -> None:
+        merge_shards(self._path)
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: Path) -> bool:
         return _is_local(checkpoint_id)
+
+
+def _write_item(writer: Writer, item: WriteItem, data: torch.Tensor | io.BytesIO) -> int:
+    """Returns the number of bytes written."""
+    name = item.index.fqn
+    if isinstance(data, io.BytesIO):
+        encoded = _objects.encode(name, data)
+        writer.add(name, encoded)
+        return len(encoded)
+    assert item.tensor_data is not None
+    start = item.tensor_data.chunk.offsets
+    shape = item.tensor_data.size
+    array = _tensors.to_array(name, data)
+    # An uneven split leaves some ranks an empty shard, whose shape and offsets mean nothing.
+    if array.size:
+        writer.add_slice(name, array, start, shape)
+    elif not shape.numel() and not any(start):
+        writer.add(name, array.reshape(shape))
+    return array.nbytes
 
 
 class StorageReader(storage.StorageReader):
@@ -127,30 +141,31 @@ class StorageReader(storage.StorageReader):
         self._path = path
         self._mmap = mmap
         self._allow_pickle = allow_pickle
-        self._file: _reader.TensorFile | None = None
+        self._file: reader.TensorFile | None = None
 
     def reset(self, checkpoint_id: Path | None = None) -> None:
         self._file = None
         if checkpoint_id is not None:
             self._path = _local(checkpoint_id)
 
-    def read_metadata(self) -> md.Metadata:
-        self._file = _reader.open(self._path, mmap=self._mmap)
-        entries: dict[str, md.TensorStorageMetadata | md.BytesStorageMetadata] = {}
+    def read_metadata(self) -> Metadata:
+        self._file = reader.open(self._path, mmap=self._mmap)
+        entries: dict[str, TensorStorageMetadata | BytesStorageMetadata] = {}
         for name in self._file:
             dtype_name, shape = self._file._reader.describe(name)
-            dtype, size = _tensors.torch_dtype(dtype_name), torch.Size(shape)
+            dtype = _tensors.torch_dtype(dtype_name)
+            size = torch.Size(shape)
             if dtype is None:
-                entries[name] = md.BytesStorageMetadata()
+                entries[name] = BytesStorageMetadata()
                 continue
             # One chunk, however it is stored: our engine finds the slices, and refuses a gap, where
             # torch's planner would leave that part of the tensor as it was.
-            chunks = [md.ChunkStorageMetadata(torch.Size([0] * len(shape)), size)]
-            entries[name] = md.TensorStorageMetadata(md.TensorProperties(dtype), size, chunks)
-        return md.Metadata(entries, planner_data={name: (name,) for name in entries})
+            chunks = [ChunkStorageMetadata(torch.Size([0] * len(shape)), size)]
+            entries[name] = TensorStorageMetadata(TensorProperties(dtype), size, chunks)
+        return Metadata(entries, planner_data={name: (name,) for name in entries})
 
     def set_up_storage_reader(
-        self, metadata: md.Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
+        self, metadata: Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
     ) -> None:
         pass
 
@@ -161,35 +176,38 @@ class StorageReader(storage.StorageReader):
         return plans
 
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
-        file = _reader.open(self._path, mmap=self._mmap) if self._file is None else self._file
-        reader, self._file = file._reader, None
+        file = reader.open(self._path, mmap=self._mmap) if self._file is None else self._file
+        source = file._reader
+        self._file = None
         # Another planner may hand out one staging buffer again and again.
         may_batch = getattr(planner, "supports_batched_resolve", type(planner) is DefaultLoadPlanner)
         tensors = [item for item in plan.items if item.type == LoadItemType.TENSOR]
-        for batch in [tensors] if may_batch else [[item] for item in tensors]:
-            _fill(reader, batch, planner)
+        batches = [tensors] if may_batch else [[item] for item in tensors]
+        for batch in batches:
+            _fill(source, batch, planner)
         for item in plan.items:
             if item.type == LoadItemType.BYTE_IO:
-                planner.load_bytes(item, self._object(reader, item.storage_index.fqn))
+                planner.load_bytes(item, self._object(source, item.storage_index.fqn))
         return _done(None)
 
-    def _object(self, reader: _native.Reader, name: str) -> io.BytesIO:
-        stored = reader.read(name)
+    def _object(self, source: _native.Reader, name: str) -> io.BytesIO:
+        stored = source.read(name)
         try:
             if stored.dtype != object:
                 raise UnimplementedError(f"torch has no dtype for {stored.dtype}")
             return _objects.decode(stored.tolist(), self._allow_pickle)
         except (DataLossError, UnimplementedError) as error:
-            raise type(error)(f"{reader.path}: tensor {name!r}: {error}") from None
+            raise type(error)(f"{source.path}: tensor {name!r}: {error}") from None
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: Path) -> bool:
         return _is_local(checkpoint_id)
 
 
-def _fill(reader: _native.Reader, items: list[ReadItem], planner: LoadPlanner) -> None:
+def _fill(source: _native.Reader, items: list[ReadItem], planner: LoadPlanner) -> None:
     """Reads straight into the tensors that allow it, all in one call, and copies into the others."""
-    direct, targets = [], [planner.resolve_tensor(item).detach() for item in items]
+    targets = [planner.resolve_tensor(item).detach() for item in items]
+    direct = []
     for item, target in zip(items, targets, strict=True):
         name = item.storage_index.fqn
         if target.shape != item.lengths:
@@ -202,12 +220,12 @@ def _fill(reader: _native.Reader, items: list[ReadItem], planner: LoadPlanner) -
             (at, 1, count, False) for at, count in zip(item.storage_offsets, item.lengths, strict=True)
         ]
         is_plain = target.is_cpu and target.is_contiguous() and not target.is_conj() and not target.is_neg()
-        if is_plain and target.dtype == _tensors.torch_dtype(reader.describe(name)[0]):
+        if is_plain and target.dtype == _tensors.torch_dtype(source.describe(name)[0]):
             direct.append((name, axes, _tensors.to_array(name, target)))
             # Autograd cannot see our writes, which happen even if the read fails.
             torch.autograd.graph.increment_version(target)
         else:
-            target.copy_(_tensors.from_array(reader.read(name, axes)))
-    reader.read_into(direct, one_pass=True)
+            target.copy_(_tensors.from_array(source.read(name, axes)))
+    source.read_into(direct, one_pass=True)
     for item, target in zip(items, targets, strict=True):
         planner.commit_tensor(item, target)

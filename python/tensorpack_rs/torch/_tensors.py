@@ -10,8 +10,7 @@ from .._common import arguments, dtypes
 from .._common.arguments import Path, Paths
 from .._common.dtypes import Array
 from .._common.errors import InvalidArgumentError, UnimplementedError
-from .._tensors import reader as _reader
-from .._tensors import writer as _writer
+from .._tensors import reader, writer
 
 # torch's sub-byte types hold no values yet, and its quantized ones need a scale.
 _SHARED = dtypes.NUMBERS - dtypes.SMALL_INTEGERS - dtypes.QUANTIZED.keys()
@@ -19,6 +18,7 @@ _NAMES: dict[torch.dtype, str] = {getattr(torch, name): name for name in _SHARED
 _DTYPES = {name: dtype for dtype, name in _NAMES.items()}
 # bfloat16 and float8 cross over as integers of their size.
 _CARRIERS = {1: torch.uint8, 2: torch.int16}
+_MOST_SHOWN = 5
 
 
 def torch_dtype(name: str) -> torch.dtype | None:
@@ -33,11 +33,14 @@ def to_array(name: str, tensor: torch.Tensor) -> Array:
     try:
         plain = tensor.detach().resolve_conj().resolve_neg().cpu()
         if dtype in dtypes.SMALL_FLOATS:
-            return plain.view(_CARRIERS[tensor.dtype.itemsize]).numpy().view(dtypes.numpy_dtype(dtype))
+            carrier = plain.view(_CARRIERS[tensor.dtype.itemsize])
+            return carrier.numpy().view(dtypes.numpy_dtype(dtype))
         return plain.numpy()
     except (TypeError, RuntimeError) as error:
-        hint = "; save a DTensor with StorageWriter" * hasattr(tensor, "device_mesh")
-        raise InvalidArgumentError(f"tensor {name!r} has no dense values of its own: {error}{hint}") from None
+        message = f"tensor {name!r} has no dense values of its own: {error}"
+        if hasattr(tensor, "device_mesh"):
+            message += "; save a DTensor with StorageWriter"
+        raise InvalidArgumentError(message) from None
 
 
 def from_array(array: Array) -> torch.Tensor:
@@ -55,19 +58,26 @@ def load(
 
     Without `names`, tensors that torch has no dtype for, such as strings, are left out with a warning.
     """
-    with _reader.open(path) as file:
-        reader = file._reader
-        listed = [*map(file._key, arguments.names(file if names is None else names))]
-        foreign = {name: dtype for name in listed if torch_dtype(dtype := reader.describe(name)[0]) is None}
+    with reader.open(path) as file:
+        source = file._reader
+        requested = arguments.names(file if names is None else names)
+        listed = [file._key(name) for name in requested]
+        foreign = {}
+        for name in listed:
+            dtype, _ = source.describe(name)
+            if torch_dtype(dtype) is None:
+                foreign[name] = dtype
         if foreign:
-            shown = ", ".join(f"{name!r} ({dtype})" for name, dtype in list(foreign.items())[:5])
-            message = f"{reader.path}: torch has no dtype for {shown}{', ...' * (len(foreign) > 5)}"
+            shown = [f"{name!r} ({dtype})" for name, dtype in foreign.items()]
+            if len(shown) > _MOST_SHOWN:
+                shown = [*shown[:_MOST_SHOWN], "..."]
+            message = f"{source.path}: torch has no dtype for {', '.join(shown)}"
             if names is not None:
                 raise UnimplementedError(message)
             warnings.warn(f"{message}: left out", RuntimeWarning, stacklevel=2)
         wanted = [name for name in listed if name not in foreign]
         if torch.device(device).type == "cpu":
-            return {name: from_array(array) for name, array in reader.load(wanted).items()}
+            return {name: from_array(array) for name, array in source.load(wanted).items()}
         return {name: from_array(file.read(name)).to(device) for name in wanted}
 
 
@@ -86,11 +96,12 @@ def save(
             raise InvalidArgumentError(f"{name!r} is a nested dict: save nested state with StorageWriter")
         return to_array(name, value) if isinstance(value, torch.Tensor) else value
 
-    if all(getattr(value, "is_cpu", True) for value in arguments.mapping("state_dict", state_dict).values()):
+    state_dict = arguments.mapping("state_dict", state_dict)
+    if all(getattr(value, "is_cpu", True) for value in state_dict.values()):
         arrays = {name: plain(name, value) for name, value in state_dict.items()}
-        _writer.save(path, arrays, format=format, durable=durable, tf_exact=tf_exact)
+        writer.save(path, arrays, format=format, durable=durable, tf_exact=tf_exact)
         return
     # One tensor at a time comes over from its device.
-    with _writer.Writer(path, format=format, durable=durable, tf_exact=tf_exact) as writer:
+    with writer.Writer(path, format=format, durable=durable, tf_exact=tf_exact) as file:
         for name, value in state_dict.items():
-            writer.add(name, plain(name, value))
+            file.add(name, plain(name, value))
