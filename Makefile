@@ -1,12 +1,14 @@
-# Needs Python 3.11 or later, Rust and make. Each target installs whatever else it uses.
+# Needs Python 3.11 or later, Rust and make, and micromamba for `interop` and `bench`.
+# Each target installs whatever else it uses.
 
 PYTHON ?= python3
 # TensorFlow and torch take several GB, so their environment is shared by checkouts and kept between runs.
 PEERS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tensorpack_rs/peers
+MICROMAMBA ?= micromamba
 FUZZ_SECONDS ?= 600
 FUZZ_TARGETS = table v1 v2 package graph state_file tfrecord example
 
-.PHONY: demo test interop bench fuzz packaging build build-peers
+.PHONY: demo test interop bench fuzz packaging build build-peers minio
 
 demo: build
 	.venv/bin/tensorpack-rs inspect tests/golden/tf-2.21/v2-saver
@@ -24,11 +26,12 @@ test: build
 	cargo test --locked --package tensorpack-core
 	.venv/bin/pytest -q
 
-interop: build-peers
+interop: build-peers minio
 	$(PEERS)/bin/mypy
 	$(PEERS)/bin/pytest -q tests/interop
+	$(PEERS)/bin/pytest -q tests/stores
 
-bench: build-peers
+bench: build-peers minio
 	$(PEERS)/bin/pytest -q benches --benchmark-quiet --benchmark-json benches/results.json
 	$(PEERS)/bin/python benches/report.py
 
@@ -48,6 +51,13 @@ build: .venv/installed
 
 build-peers: $(PEERS)/installed
 	VIRTUAL_ENV=$(PEERS) $(PEERS)/bin/maturin develop --release
+
+minio: $(PEERS)/minio/bin/minio
+
+# The S3 server of `tests/stores`, which looks for it here.
+$(PEERS)/minio/bin/minio: | $(PEERS)/installed
+	$(MICROMAMBA) create --yes --quiet --prefix $(PEERS)/minio --override-channels --channel conda-forge \
+	    'minio-server>=2025.01'
 
 # pip reads dependency groups from 25.1 on.
 .venv/installed $(PEERS)/installed: pyproject.toml

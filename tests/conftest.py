@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 # These need TensorFlow and torch, and run when they are named: `make interop`.
-collect_ignore = ["interop"]
+collect_ignore = ["interop", "stores"]
 
 pytest.register_assert_rewrite("manual", "support")
 

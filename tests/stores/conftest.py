@@ -1,0 +1,1 @@
+from stores.fixtures import *  # noqa: F403
