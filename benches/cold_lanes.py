@@ -1,12 +1,10 @@
 """What the processes of `test_cold.py` run. A lane times its own work, and returns something to check."""
 
-import contextlib
 import ctypes
 import dataclasses
 import errno
 import itertools
 import os
-import time
 from pathlib import Path
 
 import numpy as np
@@ -36,34 +34,16 @@ class RecordFiles:
         return self.reader(self.paths, **self.options)
 
 
-class Stopwatch:
-    def __init__(self):
-        self.seconds = 0.0
-
-    @contextlib.contextmanager
-    def running(self):
-        start = time.perf_counter()
-        yield
-        self.seconds += time.perf_counter() - start
-
-    @contextlib.contextmanager
-    def paused(self):
-        start = time.perf_counter()
-        yield
-        self.seconds -= time.perf_counter() - start
-
-
 def bytes_read_from_disk():
     with open("/proc/self/io") as counters:
         return next(int(line.split()[1]) for line in counters if line.startswith("read_bytes:"))
 
 
-def run(lane, arguments):
-    """Gives the lane's seconds, the bytes that all its threads read from the disk, and its result."""
-    stopwatch = Stopwatch()
+def counting_reads(stopwatch, lane, arguments):
+    """Gives the bytes that all the lane's threads read from the disk, and its result."""
     read_before = bytes_read_from_disk()
     result = lane(stopwatch, *arguments)
-    return stopwatch.seconds, bytes_read_from_disk() - read_before, result
+    return bytes_read_from_disk() - read_before, result
 
 
 def page_out(folder):

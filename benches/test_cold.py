@@ -6,11 +6,9 @@ times its own work. Each class makes its data and deletes it again.
 
 import dataclasses
 import gzip
-import multiprocessing
 import os
 import shutil
 import statistics
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
@@ -19,6 +17,7 @@ import cold_lanes
 import numbered
 import tensorpack_rs as tp
 from cold_lanes import BATCH_SIZE, RecordFiles
+from stopwatch import in_new_process, reported_time
 from workloads import digests, saver, scaled, scaled_gpt2
 
 FIXED = "fixed-length records"
@@ -43,18 +42,7 @@ WAYS = {
     "ours records[indices]": cold_lanes.with_indexing,
 }
 
-
-class ReportedTime:
-    """A timer for pytest-benchmark, which moves only by the seconds that the lanes report."""
-
-    seconds = 0.0
-
-    @classmethod
-    def now(cls):
-        return cls.seconds
-
-
-pytestmark = pytest.mark.benchmark(timer=ReportedTime.now)
+pytestmark = pytest.mark.benchmark(timer=reported_time)
 
 
 @pytest.fixture(scope="class", params=[FIXED, TFRECORDS])
@@ -86,12 +74,10 @@ def measure_cold(benchmark):
         def one_round():
             os.sync()
             cold_lanes.drop_from_memory(folder)
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                seconds, bytes_read, result = process.submit(cold_lanes.run, function, arguments).result()
+            bytes_read, result = in_new_process(cold_lanes.counting_reads, function, arguments)
             check(result)
             assert bytes_read > 0, f"nothing was read from a disk: is {folder} in memory?"
             megabytes.append(bytes_read / 1e6)
-            ReportedTime.seconds += seconds
 
         benchmark.group = work
         benchmark.extra_info["lane"] = lane

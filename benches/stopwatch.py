@@ -1,0 +1,46 @@
+"""For lanes that run in a new process each round, and time their own work there."""
+
+import contextlib
+import multiprocessing
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+
+class Stopwatch:
+    def __init__(self):
+        self.seconds = 0.0
+
+    @contextlib.contextmanager
+    def running(self):
+        start = time.perf_counter()
+        yield
+        self.seconds += time.perf_counter() - start
+
+    @contextlib.contextmanager
+    def paused(self):
+        start = time.perf_counter()
+        yield
+        self.seconds -= time.perf_counter() - start
+
+
+# The sum of what the stopwatches of other processes have shown.
+_reported = Stopwatch()
+
+
+def reported_time():
+    """A timer for pytest-benchmark, which moves only by what `in_new_process` hears."""
+    return _reported.seconds
+
+
+def _run(lane, arguments):
+    stopwatch = Stopwatch()
+    result = lane(stopwatch, *arguments)
+    return stopwatch.seconds, result
+
+
+def in_new_process(lane, *arguments):
+    """Gives the result of `lane(stopwatch, *arguments)`."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        seconds, result = process.submit(_run, lane, arguments).result()
+    _reported.seconds += seconds
+    return result
