@@ -84,6 +84,23 @@ COLD_COMPARISONS = [
     ("load GPT-2 from the disk", "ours", "safetensors", 1, None),
 ]
 
+BARE_BYTES = "obstore's bare bytes"
+# As in COMPARISONS, and then the most that our lane may use of what the proxy counts.
+REMOTE_COMPARISONS = [
+    ("load GPT-2 from a bucket", "ours V2", BARE_BYTES, 0.9, {}),
+    ("load GPT-2 from a bucket", "ours V2", "runai-model-streamer", 2.5, {}),
+    ("load GPT-2 from a bucket", "ours safetensors", "runai-model-streamer", 2.5, {}),
+    *[
+        (f"open, and read a {size} tensor", own, "obstore", None, limits)
+        for size, limits in [("small", {"requests": 5, "extra MB": 2}), ("large", {"extra MB": 2})]
+        for own in ("ours V2", "ours safetensors")
+    ],
+    ("save GPT-2 to a bucket", "ours", "obstore.put", 1, {}),
+    ("iterate TFRecords in a bucket", "ours", BARE_BYTES, 0.7, {}),
+    ("iterate TFRecords in a bucket", "ours", "s3torchconnector", 2, {}),
+    ("shuffled epoch from a bucket", "ours", "obstore", 1, {}),
+]
+
 
 def milliseconds(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
@@ -93,12 +110,15 @@ def table(headings, rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in [headings, ["---"] * len(headings), *rows])
 
 
+def times_of_peer(times, work, peer):
+    """Its lanes are named "peer" or "peer, way"."""
+    return [time for (other, lane), time in times.items() if other == work and lane.split(",")[0] == peer]
+
+
 def compare(times):
     """Passes over the comparisons whose lanes were not run."""
     for work, own, peer, goal in COMPARISONS:
-        theirs = [
-            time for (other, lane), time in times.items() if other == work and lane.split(",")[0] == peer
-        ]
+        theirs = times_of_peer(times, work, peer)
         if theirs and (work, own) in times:
             yield work, own, peer, times[work, own], min(theirs), goal
 
@@ -129,6 +149,23 @@ def cold_table(times, facts):
     return table(headings, rows)
 
 
+def remote_table(times, facts):
+    rows = []
+    for work, own, peer, goal, limits in REMOTE_COMPARISONS:
+        theirs = times_of_peer(times, work, peer)
+        if (work, own) not in times or not theirs:
+            continue
+        ratio = min(theirs) / times[work, own]
+        counted = facts[work, own]
+        goals = [] if goal is None else [judged(f"{goal:.3g}", ratio >= goal)]
+        for unit, most in limits.items():
+            goals.append(judged(f"{most} {unit}", counted[unit] <= most))
+        ours = [label_of(work, own), milliseconds(times[work, own])]
+        traffic = [f"{counted['requests']:,}", f"{counted['MB moved']:,.2f}"]
+        rows.append([*ours, *traffic, peer, milliseconds(min(theirs)), f"{ratio:.2f}", "; ".join(goals)])
+    return table(["Work", "Ours, ms", "Requests", "MB moved", "Peer", "Peer, ms", "Ratio", "Goal"], rows)
+
+
 def tables(times, facts):
     compared, scaled = [], []
     for work, own, peer, ours, theirs, goal in compare(times):
@@ -144,7 +181,7 @@ def tables(times, facts):
             [work, milliseconds(small), milliseconds(large), f"{large / small:.1f}", memory.strip(" to")]
         )
     timed = {(work, own) for work, own, *_ in compare(times)}
-    shown_apart = {work for work, *_ in COLD_COMPARISONS}
+    shown_apart = {work for work, *_ in COLD_COMPARISONS + REMOTE_COMPARISONS}
     others = [
         [
             work,
@@ -162,6 +199,7 @@ def tables(times, facts):
         "scaling": table(["Work", "A tenth, ms", "Whole, ms", "Growth", "Added memory, MB"], scaled),
         "others": table(["Work", "Way", "ms", "Memory"], others),
         "cold": cold_table(times, facts),
+        "remote": remote_table(times, facts),
     }
 
 
