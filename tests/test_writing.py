@@ -229,3 +229,49 @@ def test_a_bare_package(path):
         "<Q", 66
     )
     assert_same(tp.load(path), {"m": np.uint8([97, 98, 99]), "t": np.uint8([1, 0])})
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        (np.float32([1, 2]), np.int64([3, 4])),
+        [np.float16([1]), np.float32([2])],
+        [[np.int8([1])], (np.uint8([2]),)],
+        [[0, 0], np.int8([1, 2]), np.bool_([1, 0])],
+        (np.array(0.5), np.array(3)),
+        collections.deque([ArrayLike(), np.float64([1, 2])]),
+    ],
+    ids=["tuple", "list", "nested", "after numbers", "0-d", "array-like"],
+)
+def test_arrays_of_two_dtypes_are_not_one_tensor(value, path):
+    message = r"tensor 'x': .* several dtypes \(\w+, \w+\): save each under a name"
+    with pytest.raises(tp.InvalidArgumentError, match=message):
+        tp.save(path, {"x": value})
+    assert listing(path.parent) == []
+    shape = np.shape(value)
+    with tp.Writer(path) as writer:
+        with pytest.raises(tp.InvalidArgumentError, match=message):
+            writer.add("x", value)
+        with pytest.raises(tp.InvalidArgumentError, match=message):
+            writer.add_slice("x", value, [0] * len(shape), shape)
+        writer.add("x", value, dtype="float64")
+    assert_same(tp.load(path)["x"], np.array(value, np.float64))
+
+
+def test_arrays_of_one_dtype_and_numbers_of_any_still_stack(path):
+    tensors = {
+        "same": (np.float32([1]), np.float32([2])),
+        "byte orders": [np.array([1], ">i2"), np.array([2], "<i2")],
+        "text": [np.array(["a"]), np.array(["bc"])],
+        "scalars": [np.float32(0.5), np.int64(2), 3],
+        "array and numbers": [np.int64([1]), [2]],
+    }
+    tp.save(path, tensors)
+    expected = {
+        "same": np.float32([[1], [2]]),
+        "byte orders": np.int16([[1], [2]]),
+        "text": np.array([[b"a"], [b"bc"]], object),
+        "scalars": np.float64([0.5, 2, 3]),
+        "array and numbers": np.int64([[1], [2]]),
+    }
+    assert_same(tp.load(path), expected)

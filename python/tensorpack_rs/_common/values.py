@@ -13,6 +13,7 @@ from .errors import InvalidArgumentError
 _EXACT_FLOATS = 2**53
 # NumPy's limit. It also ends the descent into a list that holds itself.
 _MAX_DIMENSIONS = 64
+_SCALARS = (int, float, complex, str, bytes, np.generic)
 
 
 def as_array(value: Any) -> Array:
@@ -37,6 +38,34 @@ def as_array(value: Any) -> Array:
             exact = _python_numbers(np.asarray(value, dtype=object))
             return _unrounded(exact, array)
     return array
+
+
+def require_one_dtype(value: Any, rank: int) -> None:
+    """Refuses nested sequences, at most `rank` deep, of arrays that NumPy would widen to stack them.
+
+    Numbers may mix: `[1, 0.5]` is one tensor, where a pair of weights and counts is two.
+    """
+    if not _is_nested(value):
+        return
+    names = {dtypes.name_of(dtype) for dtype in _array_dtypes(value, rank)}
+    if len(names) > 1:
+        raise InvalidArgumentError(
+            f"the {type(value).__name__} holds arrays of several dtypes ({', '.join(sorted(names))}): "
+            "save each under a name of its own, or convert them to one dtype"
+        )
+
+
+def _array_dtypes(sequence: Any, depth: int) -> set[dtypes.DType]:
+    found: set[dtypes.DType] = set()
+    # Looking at the types first spares a long list of numbers the loop.
+    if depth == 0 or all(issubclass(kind, _SCALARS) for kind in set(map(type, sequence))):
+        return found
+    for item in sequence:
+        if _is_nested(item):
+            found |= _array_dtypes(item, depth - 1)
+        elif hasattr(item, "__array__") and not isinstance(item, _SCALARS):
+            found.add(as_array(item).dtype)
+    return found
 
 
 def _first_leaf(value: Any) -> Any:

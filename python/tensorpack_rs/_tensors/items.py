@@ -31,7 +31,11 @@ def prepare(
     try:
         name = arguments.name(name)
         array = values.as_array(value)
-        dtype = dtypes.name_of(array.dtype) if dtype is None else dtypes.resolve(dtype)
+        if dtype is None:
+            values.require_one_dtype(value, array.ndim)
+            dtype = dtypes.name_of(array.dtype)
+        else:
+            dtype = dtypes.resolve(dtype)
         data = values.strings(array) if dtype == "string" else _ordered(values.numbers(array, dtype))
         if slice_of is None:
             return Item(name, dtype, array.shape, None, data)
