@@ -108,6 +108,28 @@ def test_drop_optimizer_by_name(path, out):
     ) == sorted(kept)
 
 
+def test_drop_optimizer_with_a_name_of_its_own(path, out):
+    optimizers = ["BERTAdam", "BERTAdam_1", "RAdam", "AdamWeightDecay_1", "LAMBOptimizer", "NadamOptimizer_1"]
+    optimizers += ["PowerSignOptimizer", "AdaBelief", "MyAdamW", "bert_adam_1", "adamw_v", "Lion"]
+    slots = [f"w/{optimizer}" for optimizer in optimizers]
+    slots += ["train/w/BERTAdam", "training/RectifiedAdam/w/m"]
+    kept = ["w", "v", "w/Adamant", "w/madam", "w/Lambda", "w/AdamEMA", "w/mask", "speaker/McAdam"]
+    kept += ["w/BERTAdam_scale", "LearnedMomentum/gone/m"]
+    # These are named as slots are, but lack their weight's shape.
+    misshapen = ["v/BERTAdam", "train/v/BERTAdam", "LearnedMomentum/v/m"]
+    tensors = dict.fromkeys(slots + kept, np.zeros((2, 3), np.float32))
+    tensors |= dict.fromkeys(misshapen, np.zeros(3, np.float32))
+    tensors["training/RectifiedAdam/beta_1"] = np.float32(0.9)
+    tensors["LearnedMomentum/rate"] = np.float32(0.9)
+    # A half-precision weight may have slots of full precision.
+    tensors["half"] = np.zeros(4, np.float16)
+    tensors["half/BERTAdam"] = np.zeros(4, np.float32)
+    tp.save(path, tensors)
+    report = tp.convert(path, out, drop_optimizer=True)
+    assert report.dropped == sorted([*slots, "training/RectifiedAdam/beta_1", "half/BERTAdam"])
+    assert list(tp.open(out)) == sorted([*kept, *misshapen, "LearnedMomentum/rate", "half"])
+
+
 def test_drop_optimizer_by_object_graph(path, out):
     def node(key=None, slot=None, **children):
         edges = [field(1, field(1, child), field(2, name)) for name, child in children.items()]

@@ -14,13 +14,28 @@ _OPTIMIZER = (
     r"(?:(?:Lazy|Sparse)?Adam(?:W|WeightDecayOptimizer)?|Ada[mM]ax|Nadam|AMSGrad|LAMB|SGD|(?:LARS)?MomentumW?"
     r"|RMS[Pp]rop|(?:Proximal)?Adagrad(?:DA)?|Adadelta|Ftrl|Adafactor)(?:_\d+)?"
 )
+# Whoever makes an optimizer may name it: BERTAdam, RectifiedAdam, LAMBOptimizer, my_adam. Such a name is
+# weaker evidence than a standard one, so it counts only for a slot that has its weight's shape.
+_FAMILY = (
+    r"(?:Adam|ADAM|Ada[mM]ax|Nadam|AMSGrad|LAMB|Lamb|LARS|SGD|Momentum|RMS[Pp]rop|Ada[gG]rad|Ada[dD]elta|Ftrl"
+    r"|Ada[fF]actor|AdaBelief|AdaBound|AMSBound|NovoGrad|Yogi|Lion|Shampoo|AddSign|PowerSign|Optimizer)"
+)
+_LOWERCASE_FAMILY = (
+    r"(?:[nr]?adamw?|adamax|amsgrad|lamb|lars|sgd|rmsprop|adagrad|adadelta|ftrl|adafactor|optimizer)"
+)
+_CUSTOM_OPTIMIZER = (
+    rf"(?:\w*{_FAMILY}(?:W|WeightDecay)?(?:V\d)?|(?:\w*_)?{_LOWERCASE_FAMILY})(?:_[mv])?(?:_\d+)?"
+)
+_STANDARD_SLOT = rf"{_OPTIMIZER}|(?:adam|lamb)_[mv]|adafactor_(?:m|v|vr|vc)"
 # <weight>/Adam
-_TF1_SLOT = rf"(?s)(?P<weight>.+)/(?:{_OPTIMIZER}|(?:adam|lamb)_[mv]|adafactor_(?:m|v|vr|vc))"
+_TF1_SLOT = rf"(?s)(?P<weight>.+)/(?:(?P<standard>{_STANDARD_SLOT})|{_CUSTOM_OPTIMIZER})"
 # training/Adam/<weight>/m, as Keras optimizers name their slots in an Estimator
 _KERAS_SLOT = (
-    rf"(?s)(?P<scope>(?:[^/]+/)?{_OPTIMIZER})/(?P<weight>.+)"
+    r"(?s)(?P<scope>(?:[^/]+/)?{optimizer})/(?P<weight>.+)"
     r"/(?:m|v|vhat|momentum|rms|mg|linear|accum(?:ulator|_\w+))"
 )
+_STANDARD_KERAS_SLOT = _KERAS_SLOT.format(optimizer=_OPTIMIZER)
+_CUSTOM_KERAS_SLOT = _KERAS_SLOT.format(optimizer=_CUSTOM_OPTIMIZER)
 _KERAS_STATE = (
     r"(?s)(?:.*/)?optimizer/(?:_variables/\d+|_?iter(?:ations)?|_?learning_rate|beta_[12]|decay|momentum|rho)"
 )
@@ -50,10 +65,10 @@ def optimizer_state(source: Source, names: Collection[str], graph: list[tuple[st
     keras_slots = set()
     keras_scopes = set()
     for name in names:
-        slot = re.fullmatch(_KERAS_SLOT, name)
-        if slot and slot["weight"] in present:
+        scope = _keras_slot_scope(source, name, present)
+        if scope is not None:
             keras_slots.add(name)
-            keras_scopes.add(slot["scope"])
+            keras_scopes.add(scope)
 
     def is_state(name: str) -> bool:
         if name in marked:
@@ -73,13 +88,30 @@ def optimizer_state(source: Source, names: Collection[str], graph: list[tuple[st
     return set(filter(is_state, names))
 
 
+def _have_one_shape(source: Source, name: str, other: str) -> bool:
+    _, shape = source.describe(name)
+    _, other_shape = source.describe(other)
+    return shape == other_shape
+
+
+def _keras_slot_scope(source: Source, name: str, present: set[str]) -> str | None:
+    """The scope of the Keras optimizer that has `name` as a slot, if any."""
+    slot = re.fullmatch(_STANDARD_KERAS_SLOT, name)
+    if slot and slot["weight"] in present:
+        return slot["scope"]
+    slot = re.fullmatch(_CUSTOM_KERAS_SLOT, name)
+    if slot and slot["weight"] in present and _have_one_shape(source, name, slot["weight"]):
+        return slot["scope"]
+    return None
+
+
 def _is_tf1_slot(source: Source, name: str, present: set[str]) -> bool:
     slot = re.fullmatch(_TF1_SLOT, name)
     if not slot:
         return False
     weight = slot["weight"]
     if weight in present:
-        return True
+        return slot["standard"] is not None or _have_one_shape(source, name, weight)
     # An optimizer that was made inside a scope puts that scope before the weight's name.
     while "/" in weight:
         _, _, weight = weight.partition("/")
