@@ -1,4 +1,3 @@
-import contextlib
 import json
 import struct
 
@@ -259,12 +258,21 @@ def test_an_unmerged_save_is_not_replaced_without_force(path):
 def test_no_changed_byte_of_an_npz_loses_an_array(tmp_path):
     archive = tmp_path / "in.npz"
     np.savez(archive, a=[1], b=[2], c=[3])
+    outcomes = []
     for offset in range(archive.read_bytes().index(b"PK\1\2"), archive.stat().st_size):
         flip(archive, offset, 0x80)
-        with contextlib.suppress(tp.Error):
+        try:
             tp.convert(archive, tmp_path / "out.safetensors", force=True)
+        except tp.Error:
+            outcomes.append("refused")
+        else:
             assert tp.load(tmp_path / "out.safetensors") == {"a": [1], "b": [2], "c": [3]}
+            outcomes.append("converted")
         flip(archive, offset, 0x80)
+
+    # About half of a zip directory is times, attributes and the like, which no array depends on.
+    assert outcomes.count("converted") > len(outcomes) / 4
+    assert outcomes.count("refused") > len(outcomes) / 4
 
 
 def test_packing_refuses_a_name_with_two_meanings(path, out):
