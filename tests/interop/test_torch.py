@@ -9,11 +9,13 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._pytree import tree_map_only
 
 import tensorpack_rs as tp
 import tensorpack_rs.torch as tpt
 from manual import run_page
-from support import COMMON, FLOAT8, GOLDEN, PEAK_MB, ROOT, flip, python
+from support import COMMON, FLOAT8, GOLDEN, PEAK_MB, ROOT, flip, listing, python
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
 DTYPES = COMMON | FLOAT8 | {"bfloat16"}
@@ -128,6 +130,65 @@ def test_targets_of_any_kind(path):
     state = {"a": tied, "b": tied, "c": torch.zeros(3, 2).T, "d": torch.zeros(2, 3, dtype=torch.bfloat16)}
     dcp.load(state, storage_reader=tpt.StorageReader(path))
     assert all(tensor.tolist() == w.tolist() for tensor in state.values())
+
+
+class Wrapper(torch.Tensor):
+    """Has no memory of its own, as the tensors of float8 training have none."""
+
+    def __new__(cls, inner):
+        return torch.Tensor._make_wrapper_subclass(
+            cls, inner.shape, strides=inner.stride(), dtype=inner.dtype
+        )
+
+    def __init__(self, inner):
+        self.inner = inner
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @classmethod
+    def __torch_dispatch__(cls, function, types, args=(), kwargs=None):
+        args, kwargs = tree_map_only(cls, lambda wrapper: wrapper.inner, (args, kwargs or {}))
+        return tree_map_only(torch.Tensor, cls, function(*args, **kwargs))
+
+
+class Opaque(Wrapper):
+    @classmethod
+    def __torch_dispatch__(cls, function, types, args=(), kwargs=None):
+        raise AssertionError(f"{function} is not supported")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_wrapper_subclasses(dtype, tmp_path):
+    w = torch.arange(6, dtype=dtype).reshape(2, 3)
+    state = {"w": Wrapper(w), "T": Wrapper(w.T), "twice": Wrapper(Wrapper(w)), "plain": w}
+    expected = {"w": raw(w), "T": raw(w.T), "twice": raw(w), "plain": raw(w)}
+    for name, tensor in {"zeros": w * 0, "scalar": w[1, 1], "empty": w[:0]}.items():
+        state[name] = Wrapper(tensor)
+        expected[name] = raw(tensor)
+    dcp.save(state, storage_writer=tpt.StorageWriter(tmp_path / "dcp"))
+    tpt.save(tmp_path / "flat", state)
+    for path in (tmp_path / "dcp", tmp_path / "flat"):
+        assert {name: raw(tensor) for name, tensor in tpt.load(path).items()} == expected
+        targets = {name: Wrapper(torch.ones(state[name].shape, dtype=dtype)) for name in state}
+        dcp.load(targets, storage_reader=tpt.StorageReader(path))
+        assert {name: raw(wrapper.inner) for name, wrapper in targets.items()} == expected
+
+
+def test_a_wrapper_that_gives_no_values_is_refused(path):
+    fake = FakeTensorMode(allow_non_fake_inputs=True).from_tensor(torch.ones(2))
+    for value in (Opaque(torch.ones(2)), Wrapper(torch.ones(2, device="meta")), fake):
+        with pytest.raises(tp.InvalidArgumentError, match="'x'"):
+            tpt.save(path, {"x": value})
+    assert listing(path.parent) == []
+
+
+def test_tensors_of_two_dtypes_are_not_one_tensor(path):
+    for value in ((torch.ones(2), torch.arange(2)), [[torch.tensor(0.5)], [np.array(1)]]):
+        for save in (tp.save, tpt.save):
+            with pytest.raises(tp.InvalidArgumentError, match=r"several dtypes \(float32, int64\)"):
+                save(path, {"x": value})
+    tpt.save(path, {"x": (torch.ones(2), torch.zeros(2))})
+    assert raw(tpt.load(path)["x"]) == raw(torch.tensor([[1.0, 1], [0, 0]]))
 
 
 def test_a_gap_is_an_error(path):

@@ -204,6 +204,13 @@ class StorageReader(storage.StorageReader):
         return _is_local(checkpoint_id)
 
 
+def _is_plain_memory(tensor: torch.Tensor) -> bool:
+    """Whether writing the tensor's memory is all that `copy_` would do. A subclass may do more."""
+    if type(tensor) is not torch.Tensor:
+        return False
+    return tensor.is_cpu and tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
+
+
 def _fill(source: _native.Reader, items: list[ReadItem], planner: LoadPlanner) -> None:
     """Reads straight into the tensors that allow it, all in one call, and copies into the others."""
     targets = [planner.resolve_tensor(item).detach() for item in items]
@@ -219,8 +226,7 @@ def _fill(source: _native.Reader, items: list[ReadItem], planner: LoadPlanner) -
         axes: list[Axis] = [
             (at, 1, count, False) for at, count in zip(item.storage_offsets, item.lengths, strict=True)
         ]
-        is_plain = target.is_cpu and target.is_contiguous() and not target.is_conj() and not target.is_neg()
-        if is_plain and target.dtype == _tensors.torch_dtype(source.describe(name)[0]):
+        if _is_plain_memory(target) and target.dtype == _tensors.torch_dtype(source.describe(name)[0]):
             direct.append((name, axes, _tensors.to_array(name, target)))
             # Autograd cannot see our writes, which happen even if the read fails.
             torch.autograd.graph.increment_version(target)

@@ -26,10 +26,13 @@ def torch_dtype(name: str) -> torch.dtype | None:
 
 
 def to_array(name: str, tensor: torch.Tensor) -> Array:
-    """Shares the memory of a CPU tensor, whatever its strides."""
+    """Shares the memory of a CPU tensor, whatever its strides. A wrapper's values are copied."""
     dtype = _NAMES.get(tensor.dtype)
     if dtype is None:
         raise InvalidArgumentError(f"tensor {name!r}: no file holds dtype {tensor.dtype}")
+    # A DTensor is a wrapper too, but this rank has only a part of its values.
+    if _is_wrapper(tensor) and not hasattr(tensor, "device_mesh"):
+        tensor = _unwrapped(name, tensor)
     try:
         plain = tensor.detach().resolve_conj().resolve_neg().cpu()
         if dtype in dtypes.SMALL_FLOATS:
@@ -41,6 +44,32 @@ def to_array(name: str, tensor: torch.Tensor) -> Array:
         if hasattr(tensor, "device_mesh"):
             message += "; save a DTensor with StorageWriter"
         raise InvalidArgumentError(message) from None
+
+
+def _is_wrapper(value: object) -> bool:
+    """Whether `value` is of a subclass that runs each operation itself, and may have no memory of its own."""
+    if not isinstance(value, torch.Tensor):
+        return False
+    return type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def _unwrapped(name: str, wrapper: torch.Tensor) -> torch.Tensor:
+    refusal = f"tensor {name!r}: a {type(wrapper).__name__} does not copy into a plain tensor"
+    try:
+        plain = torch.zeros(wrapper.shape, dtype=wrapper.dtype, device="cpu")
+        plain.copy_(wrapper.detach())
+        content = plain.reshape(-1).view(torch.uint8)
+        if content.any():
+            return plain
+        # Either the values are zeros, or nothing was copied, as from a FakeTensor. A second copy tells.
+        content.fill_(1)
+        plain.copy_(wrapper.detach())
+    except Exception as error:
+        # The subclass's own code has run, which may raise anything.
+        raise InvalidArgumentError(f"{refusal}: {error}") from error
+    if content.any():
+        raise InvalidArgumentError(f"{refusal}: it has no values")
+    return plain
 
 
 def from_array(array: Array) -> torch.Tensor:
@@ -97,11 +126,15 @@ def save(
         return to_array(name, value) if isinstance(value, torch.Tensor) else value
 
     state_dict = arguments.mapping("state_dict", state_dict)
-    if all(getattr(value, "is_cpu", True) for value in state_dict.values()):
+    if not any(map(_needs_copy, state_dict.values())):
         arrays = {name: plain(name, value) for name, value in state_dict.items()}
         writer.save(path, arrays, format=format, durable=durable, tf_exact=tf_exact)
         return
-    # One tensor at a time comes over from its device.
+    # Only one tensor's copy is in memory at a time.
     with writer.Writer(path, format=format, durable=durable, tf_exact=tf_exact) as file:
         for name, value in state_dict.items():
             file.add(name, plain(name, value))
+
+
+def _needs_copy(value: object) -> bool:
+    return _is_wrapper(value) or not getattr(value, "is_cpu", True)
