@@ -93,6 +93,33 @@ FILES = {
 }
 
 
+# The class of each file's error, and words that tell which check refused it.
+CAUSES = {
+    "V1 shape": ("DataLossError", f"1 stored bytes do not make {2**40} elements"),
+    "V1 without values": ("DataLossError", f"0 stored bytes do not make {2**40} elements"),
+    "V2 shape": ("DataLossError", f"4 stored bytes do not make {2**40} elements"),
+    "V2 overflowing shape": ("DataLossError", "is impossibly large"),
+    "V2 empty but impossible shape": ("DataLossError", "is impossibly large"),
+    "V2 strings": ("DataLossError", f"9 stored bytes do not make {2**40} elements"),
+    "V2 rank": ("UnimplementedError", "rank 300 is over the limit of 64"),
+    "graph constant": ("UnimplementedError", f"would expand to {4 * 2**40} bytes"),
+    "graph constants together": ("UnimplementedError", "constants may outgrow it by 1 GiB"),
+    "graph strings": ("UnimplementedError", "constants may outgrow it by 1 GiB"),
+    "graph nesting": ("DataLossError", "its value is no tensor"),
+    "package length": ("DataLossError", f"bytes 0..{2**60} runs into what follows"),
+    "safetensors shape": ("DataLossError", "are needed, but there are only"),
+    "safetensors nesting": ("DataLossError", "recursion limit exceeded"),
+    "gzipped tensors": ("UnimplementedError", "inflate past the limit"),
+    "gzipped package directory": ("FormatError", "not a checkpoint, package"),
+    "gzipped feature": ("MemoryError", 'feature "x" has more values than fit in memory'),
+    "record length": ("DataLossError", "bytes are needed, but 19 are left"),
+    "gzipped record length": ("UnimplementedError", "inflate past the limit"),
+    "gzipped record count": ("UnimplementedError", "too many records to index"),
+    "gzipped fixed records": ("UnimplementedError", "inflate past the limit"),
+    "npz shape": ("DataLossError", "bytes do not make float32 (1048576, 1048576)"),
+}
+
+
 def outcome(path, call):
     code = f"""
         import resource
@@ -102,7 +129,7 @@ def outcome(path, call):
         try:
             {call}
         except (tp.Error, MemoryError) as error:
-            print(error)
+            print(type(error).__name__, error)
     """
     return python(code, path)
 
@@ -114,11 +141,16 @@ def test_refusal(name, path):
         write_bundle(path, content)
     else:
         path.write_bytes(content)
-    assert str(path) in outcome(path, call)
+    kind, words = CAUSES[name]
+    printed = outcome(path, call)
+    assert printed.startswith(f"{kind} {path}")
+    assert words in printed
 
 
 def test_shard_counts(path):
-    assert "limit" in outcome(write_bundle(path, {"w": (1, [], b"1234")}, shards=2**31 - 1), LOAD)
+    printed = outcome(write_bundle(path, {"w": (1, [], b"1234")}, shards=2**31 - 1), LOAD)
+    assert printed.startswith("DataLossError")
+    assert f"{2**31 - 1} shards are outside the limit" in printed
     many = path.with_name("many-00000-of-99999")
     many.write_bytes(v1([1], field(7, b"\1")))
     assert "00001-of-99999: this shard is missing" in outcome(many, LOAD)
