@@ -4,12 +4,13 @@ import itertools
 import json
 import math
 import pickle
+import sys
 
 import numpy as np
 import pytest
 
 import tensorpack_rs as tp
-from support import python, write_records
+from support import PEAK_MB, python, write_records
 
 
 @pytest.fixture
@@ -71,14 +72,34 @@ def test_orders_never_change(numbered):
     assert flat(tp.Loader(numbered(3, 4), 2)) == list(range(7))
 
 
-def test_a_billion_records_take_no_memory(path):
+def blank_records(path, count):
+    """Records of one byte, in a sparse file."""
     with open(path, "wb") as file:
-        file.truncate(10**9)
-    loader = tp.Loader(tp.FixedLengthRecords(path, 1), 4, shuffle=True)
-    assert (
-        next(iter(loader.sampler())).tolist() == [6393251, 518892235, 34647518, 717032694]
-        and len(loader) == 250_000_000
-    )
+        file.truncate(count)
+    return tp.FixedLengthRecords(path, 1)
+
+
+def test_the_order_of_a_billion_records_never_changes(path):
+    loader = tp.Loader(blank_records(path, 10**9), 4, shuffle=True)
+    assert next(iter(loader.sampler())).tolist() == [6393251, 518892235, 34647518, 717032694]
+    assert len(loader) == 250_000_000
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the peak is read from /proc")
+def test_a_billion_records_take_no_memory(path):
+    """A bit for each record would be 119 MB, and keeping the indices that are drawn here 76 MB."""
+    blank_records(path, 10**9)
+    code = f"""
+        import hashlib, itertools
+        before = {PEAK_MB}
+        records = tp.FixedLengthRecords(sys.argv[1], 1, mmap=False)
+        loader = tp.Loader(records, 1000, shuffle=True)
+        assert sum(map(len, itertools.islice(loader.sampler(), 10_000))) == 10**7
+        loader.load_state_dict(loader.state_dict() | {{"position": 10**9 - 2000}})
+        assert sum(map(len, loader)) == 2000
+        print({PEAK_MB} - before)
+    """
+    assert int(python(code, path)) < 20
 
 
 def chi_square_excess(counts, cells):
@@ -102,6 +123,49 @@ def test_the_shuffle_is_uniform(count, numbered):
     for places in ((0, 1), (0, -1)):
         pairs = collections.Counter((order[places[0]], order[places[1]]) for order in orders)
         assert chi_square_excess(pairs, count * (count - 1)) < 4
+
+
+def assert_uniform(cells, count):
+    """`cells` are draws from `range(count)`. A spread that is too even is no more random than a lumpy one."""
+    assert abs(chi_square_excess(collections.Counter(cells.tolist()), count)) < 4.5
+
+
+def assert_uniform_digits(draws, count):
+    """Of a large range, the leading and the trailing digits are tried apart."""
+    if count <= 1000:
+        assert_uniform(draws, count)
+    else:
+        assert_uniform(draws * 256 // count, 256)
+        assert_uniform(draws % 256, 256)
+
+
+# Above 256 records the order is computed, where smaller ones are tables. These sizes lie at and just past
+# powers of two, and have odd and even numbers of bits.
+@pytest.mark.parametrize("count", [257, 512, 1000, 2**16 + 1, 1_281_167, 10**9])
+def test_a_large_shuffle_is_uniform_over_the_epochs(count, path):
+    loader = tp.Loader(blank_records(path, count), 17, shuffle=True)
+    starts = []
+    for epoch in range(20_000):
+        loader.set_epoch(epoch)
+        starts.append(next(iter(loader.sampler())))
+    first, *others = np.transpose(starts)
+    assert_uniform_digits(first, count)
+    for other in (others[0], others[1], others[15]):
+        # Two positions never hold one record, so the distance is from 1 to count - 1.
+        distances = (other - first) % count
+        assert_uniform_digits(distances - 1, count - 1)
+
+
+@pytest.mark.parametrize("count", [2**16 + 1, 1_281_167])
+def test_one_large_shuffle_is_well_mixed(count, path):
+    loader = tp.Loader(blank_records(path, count), count, shuffle=True)
+    order = next(iter(loader.sampler()))
+    positions = np.arange(count)
+    assert np.array_equal(np.sort(order), positions)
+    # A record tells nothing of its position, nor of the record that follows it.
+    for one, other in [(positions, order), (order[:-1], order[1:])]:
+        assert_uniform((one * 32 // count) * 32 + other * 32 // count, 1024)
+        assert_uniform((one % 32) * 32 + other % 32, 1024)
 
 
 @pytest.mark.parametrize("steps", [0, 1, 4, 5])
