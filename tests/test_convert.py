@@ -10,6 +10,7 @@ from support import (
     GOLDEN,
     HELD,
     PACKAGE,
+    ROOT,
     TENSOR_CASES,
     V1,
     V2,
@@ -87,6 +88,16 @@ def test_bookkeeping_goes_only_when_it_must(tmp_path):
         report = tp.convert(SAVED_MODEL, tmp_path / str(number), **options)
         assert (GRAPH in tp.open(tmp_path / str(number))) == (number < 2) == (not report.notices)
     assert list(tp.open(tmp_path / "3")) == ["blocks/0", "blocks/1", "kernel"]
+
+
+def test_torchs_nesting_goes_with_the_names_or_the_format(tmp_path):
+    source = ROOT / "tests/stored/2/dcp"
+    cases = [({}, True), ({"format": "safetensors"}, False), ({"rename": {"^model": "net"}}, False)]
+    for number, (options, is_kept) in enumerate(cases):
+        target = tmp_path / str(number)
+        report = tp.convert(source, target, exclude="*.lr", **options)
+        assert ("_TENSORPACK_NESTING" in tp.open(target)) == is_kept
+        assert any("_TENSORPACK_NESTING" in notice for notice in report.notices) != is_kept
 
 
 def test_drop_optimizer_by_name(path, out):

@@ -83,6 +83,16 @@ def test_a_distributed_checkpoint():
     assert tp.load(STORED / "dcp")["model.w"].tolist() == [1, 2]
 
 
+def test_a_distributed_checkpoint_with_its_nesting():
+    tensors = tp.load(ROOT / "tests/stored/2/dcp")
+    assert tensors["model.layer.weight"].tolist() == [1, 2]
+    assert json.loads(tensors["_TENSORPACK_NESTING"].tobytes()) == {
+        "model.layer.weight": ["model", "layer.weight"],
+        "optimizer.groups.0.lr": ["optimizer", "groups", 0, "lr"],
+        "optimizer.state.layer.weight.step": ["optimizer", "state", "layer.weight", "step"],
+    }
+
+
 @pytest.fixture
 def unpickled(tmp_path):
     """The pickle is text, and has `<folder>` where the files were."""

@@ -3,11 +3,13 @@
 import os
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint.optimizer import load_sharded_optimizer_state_dict
 from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict, set_optimizer_state_dict
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
 
@@ -61,6 +63,25 @@ def load_by_columns(path):
         expected = trained(placement, 2)[1].state_dict()
         assert (state["note"], optimizer.state_dict()["param_groups"]) == ("hello", expected["param_groups"])
         assert torch.equal(optimizer.state_dict()["state"][0]["exp_avg"], expected["state"][0]["exp_avg"])
+
+
+def load_optimizer_without_template(path):
+    save_by_rows(path)
+    loaded = load_sharded_optimizer_state_dict({"p": tensors()["w"]}, "optimizer", StorageReader(path))
+    expected = get_optimizer_state_dict(*trained(Shard(0), 2))
+    assert list(loaded) == ["optimizer"]
+    assert loaded["optimizer"]["param_groups"] == expected["param_groups"]
+    state = loaded["optimizer"]["state"]["p"]
+    assert state["step"] == 2
+    [shard] = state["exp_avg"].local_shards()
+    assert torch.equal(shard.tensor, expected["state"]["p"]["exp_avg"].to_local())
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        first_release = StorageReader(Path(__file__).parent.parent / "stored/1/dcp")
+        assert load_sharded_optimizer_state_dict({}, "model", first_release) == {}
+    if dist.get_rank() == 0:
+        assert any("nothing is loaded" in str(warning.message) for warning in caught)
 
 
 def load_v1(path):

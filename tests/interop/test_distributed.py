@@ -1,5 +1,6 @@
 """Real processes over gloo, on loopback."""
 
+import json
 import os
 import signal
 import socket
@@ -45,6 +46,12 @@ def test_four_ranks_save_by_rows_and_three_load_by_columns(path):
         assert (len(file.info("w").slices), file.check()) == (4, [])
     assert_same(tf.train.load_variable(str(path), "w"), expected)
     torchrun(3, RANKS, "load_by_columns", path)
+
+
+def test_torchs_helper_finds_the_optimizers_state(path):
+    torchrun(2, RANKS, "load_optimizer_without_template", path)
+    nesting = json.loads(tf.train.load_variable(str(path), "_TENSORPACK_NESTING").tobytes())
+    assert nesting["optimizer.param_groups.0.lr"] == ["optimizer", "param_groups", 0, "lr"]
 
 
 def test_a_partitioned_v1_checkpoint_loads_into_a_dtensor():

@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import inspect
 import io
 import pathlib
 
@@ -10,6 +11,7 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.distributed.checkpoint.state_dict_loader import _load_state_dict_from_keys
 from torch.utils._pytree import tree_map_only
 
 import tensorpack_rs as tp
@@ -111,6 +113,71 @@ def test_values_that_are_no_tensors(is_stored, path):
     assert [array.tolist() for array in loaded.pop("arrays")] == [[0, 1, 2], [1, 1]]
     assert loaded.pop("buffer").getvalue() == b"b"
     assert [(type(value), value) for value in loaded.values()] == [(type(value), value) for value in VALUES]
+
+
+NESTING = "_TENSORPACK_NESTING"
+
+
+def nested_state():
+    """`tests/stored/2/dcp` holds this."""
+    return {
+        "model": {"layer.weight": torch.tensor([1.0, 2.0])},
+        "optimizer": {"state": {"layer.weight": {"step": torch.tensor(3)}}, "groups": [{"lr": 0.5}]},
+        "flat.name": torch.tensor([4]),
+    }
+
+
+def load_without_template(path, keys=None):
+    state = _load_state_dict_from_keys(keys, storage_reader=tpt.StorageReader(path))
+    return tree_map_only(torch.Tensor, raw, state)
+
+
+@pytest.mark.parametrize("is_stored", [False, True], ids=["saved now", "stored"])
+def test_the_nesting_is_kept(is_stored, path):
+    if is_stored:
+        path = ROOT / "tests/stored/2/dcp"
+    else:
+        dcp.save(nested_state(), storage_writer=tpt.StorageWriter(path))
+    expected = tree_map_only(torch.Tensor, raw, nested_state())
+    assert load_without_template(path) == expected
+    assert load_without_template(path, {"model"}) == {"model": expected["model"]}
+
+
+def test_the_nesting_is_kept_when_plans_are_cached(tmp_path):
+    if "enable_plan_caching" not in inspect.signature(dcp.DefaultSavePlanner).parameters:
+        pytest.skip("this torch caches no plans")
+    for name in ("first", "second"):
+        planner = dcp.DefaultSavePlanner(enable_plan_caching=True)
+        dcp.save(nested_state(), storage_writer=tpt.StorageWriter(tmp_path / name), planner=planner)
+        assert set(load_without_template(tmp_path / name)) == set(nested_state())
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_the_nesting_is_in_no_ones_way(path, tmp_path):
+    w = torch.ones(2)
+    dcp.save({"a.w": w}, storage_writer=tpt.StorageWriter(tmp_path / "flat"))
+    assert list(tp.load(tmp_path / "flat")) == ["a.w"]
+    dcp.save({"a": {"w": w}}, storage_writer=tpt.StorageWriter(path))
+    assert list(tpt.load(path)) == ["a.w"]
+    assert list(tpt.load(path, [NESTING])) == [NESTING]
+    tp.save(tmp_path / "all.safetensors", tp.load(path))
+    assert load_without_template(tmp_path / "all.safetensors") == {"a": {"w": raw(w)}}
+
+
+def test_a_load_that_finds_nothing_for_lack_of_nesting_warns():
+    path = ROOT / "tests/stored/1/dcp"
+    with pytest.warns(RuntimeWarning, match="nothing is loaded.*nested"):
+        assert load_without_template(path, {"model"}) == {}
+    assert list(load_without_template(path, {"model.w"})) == ["model.w"]
+
+
+@pytest.mark.parametrize("text", [b"{", b"[]", b'{"a.w": "aw"}', b'{"a.w": ["a", -1]}', b'{"a.w": [0, "w"]}'])
+def test_a_malformed_nesting_does_not_stop_a_load(text, path):
+    tp.save(path, {"a.w": np.float32([1]), NESTING: np.frombuffer(text, np.uint8)})
+    state = {"a": {"w": torch.zeros(1)}}
+    with pytest.warns(RuntimeWarning, match="nesting of the names is lost.*malformed"):
+        dcp.load(state, storage_reader=tpt.StorageReader(path))
+    assert state["a"]["w"] == 1
 
 
 def test_a_pickle_is_loaded_only_on_request(path):

@@ -9,6 +9,8 @@ from .source import Source
 
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
+# Our own, in a checkpoint of a nested torch state dict: see `torch/_nesting.py`.
+NESTING = "_TENSORPACK_NESTING"
 
 _OPTIMIZER = (
     r"(?:(?:Lazy|Sparse)?Adam(?:W|WeightDecayOptimizer)?|Ada[mM]ax|Nadam|AMSGrad|LAMB|SGD|(?:LARS)?MomentumW?"
@@ -42,8 +44,8 @@ _KERAS_STATE = (
 
 
 def is_bookkeeping(name: str) -> bool:
-    """The strings with which TF 2 matches keys to objects. They hold no weights."""
-    return name == OBJECT_GRAPH or name.endswith("/.ATTRIBUTES/OBJECT_CONFIG_JSON")
+    """What TF 2 matches keys to objects with, and torch's nesting of the keys. These hold no weights."""
+    return name in (OBJECT_GRAPH, NESTING) or name.endswith("/.ATTRIBUTES/OBJECT_CONFIG_JSON")
 
 
 def is_adam_power(name: str) -> bool:

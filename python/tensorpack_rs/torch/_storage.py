@@ -4,6 +4,7 @@ import dataclasses
 import glob
 import io
 import os
+import warnings
 from typing import Any
 
 import torch
@@ -32,9 +33,10 @@ from .._common import arguments
 from .._common.arguments import Path, Paths
 from .._common.errors import DataLossError, InvalidArgumentError, UnimplementedError
 from .._common.indexing import Axis
+from .._convert.training import NESTING
 from .._tensors import reader
 from .._tensors.writer import Writer, merge_shards
-from . import _objects, _tensors
+from . import _nesting, _objects, _tensors
 
 
 def _done(result: Any) -> Future[Any]:
@@ -62,6 +64,8 @@ class StorageWriter(storage.StorageWriter):
 
     def __init__(self, path: Path, *, durable: bool = True) -> None:
         self._durable = durable
+        # Each rank's planner data. Only the coordinator has them.
+        self._planner_data: list[Any] | None = None
         self.reset(path)
 
     def reset(self, checkpoint_id: Path | None = None) -> None:
@@ -70,6 +74,7 @@ class StorageWriter(storage.StorageWriter):
             self._path = os.path.join(os.getcwd(), _local(checkpoint_id)).removesuffix(".index")
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
+        self._planner_data = None
         if not kwargs.get("use_collectives", True):
             raise UnimplementedError(
                 "the ranks' shards are merged into one index, which needs use_collectives=True"
@@ -91,6 +96,7 @@ class StorageWriter(storage.StorageWriter):
             raise InvalidArgumentError(
                 f"an earlier save did not finish: remove {path}.data-* and {path}.part-*"
             )
+        self._planner_data = [plan.planner_data for plan in plans]
         return [dataclasses.replace(plan, storage_data=(rank, len(plans))) for rank, plan in enumerate(plans)]
 
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[storage.WriteResult]]:
@@ -100,7 +106,19 @@ class StorageWriter(storage.StorageWriter):
             for item in plan.items:
                 size = _write_item(writer, item, planner.resolve_data(item))
                 results.append(storage.WriteResult(index=item.index, size_in_bytes=size, storage_data=None))
+            paths = self._key_paths(planner)
+            if paths:
+                writer.add(NESTING, _nesting.encode(paths))
         return _done(results)
+
+    def _key_paths(self, planner: SavePlanner) -> _nesting.KeyPaths:
+        """The nesting that this rank stores: all of it on the coordinator, and none elsewhere."""
+        if self._planner_data is None:
+            return {}
+        # A planner that caches its plans passes on empty ones, but keeps the whole in its metadata.
+        metadata = getattr(planner, "metadata", None)
+        merged = getattr(metadata, "planner_data", None)
+        return _nesting.collect([merged, *self._planner_data])
 
     def finish(self, metadata: Metadata, results: list[list[storage.WriteResult]]) -> None:
         merge_shards(self._path)
@@ -142,6 +160,7 @@ class StorageReader(storage.StorageReader):
         self._mmap = mmap
         self._allow_pickle = allow_pickle
         self._file: reader.TensorFile | None = None
+        self._may_lack_nesting = False
 
     def reset(self, checkpoint_id: Path | None = None) -> None:
         self._file = None
@@ -152,6 +171,8 @@ class StorageReader(storage.StorageReader):
         self._file = reader.open(self._path, mmap=self._mmap)
         entries: dict[str, TensorStorageMetadata | BytesStorageMetadata] = {}
         for name in self._file:
+            if name == NESTING:
+                continue
             dtype_name, shape = self._file._reader.describe(name)
             dtype = _tensors.torch_dtype(dtype_name)
             size = torch.Size(shape)
@@ -162,7 +183,14 @@ class StorageReader(storage.StorageReader):
             # torch's planner would leave that part of the tensor as it was.
             chunks = [ChunkStorageMetadata(torch.Size([0] * len(shape)), size)]
             entries[name] = TensorStorageMetadata(TensorProperties(dtype), size, chunks)
-        return Metadata(entries, planner_data={name: (name,) for name in entries})
+        try:
+            paths = _nesting.read(self._file._reader)
+        except DataLossError as error:
+            # A load into a state dict needs no nesting, and may need nothing else of the damaged shard.
+            warnings.warn(f"the nesting of the names is lost: {error}", RuntimeWarning, stacklevel=2)
+            paths = {}
+        self._may_lack_nesting = not paths and any("." in name for name in entries)
+        return Metadata(entries, planner_data={name: paths.get(name, (name,)) for name in entries})
 
     def set_up_storage_reader(
         self, metadata: Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
@@ -173,6 +201,14 @@ class StorageReader(storage.StorageReader):
         return plan
 
     def prepare_global_plan(self, plans: list[LoadPlan]) -> list[LoadPlan]:
+        if self._may_lack_nesting and not any(plan.items for plan in plans):
+            warnings.warn(
+                f"{self._path}: nothing is loaded. The file does not say how its names were nested, which "
+                "load_sharded_optimizer_state_dict and a choice by outer key need: "
+                "pass dcp.load a state dict to fill",
+                RuntimeWarning,
+                stacklevel=2,
+            )
         return plans
 
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:

@@ -10,6 +10,7 @@ from .._common import arguments, dtypes
 from .._common.arguments import Path, Paths
 from .._common.dtypes import Array
 from .._common.errors import InvalidArgumentError, UnimplementedError
+from .._convert.training import NESTING
 from .._tensors import reader, writer
 
 # torch's sub-byte types hold no values yet, and its quantized ones need a scale.
@@ -89,8 +90,10 @@ def load(
     """
     with reader.open(path) as file:
         source = file._reader
-        requested = arguments.names(file if names is None else names)
-        listed = [file._key(name) for name in requested]
+        if names is None:
+            listed = [name for name in file if name != NESTING]
+        else:
+            listed = [file._key(name) for name in arguments.names(names)]
         foreign = {}
         for name in listed:
             dtype, _ = source.describe(name)
