@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use tensorpack_core::Result;
 use tensorpack_core::catalog::{Catalog, Entry};
-use tensorpack_core::engine::{self, Plan, Verify};
+use tensorpack_core::engine::{self, Verify};
 use tensorpack_core::formats;
 use tensorpack_core::io::{Bytes, Source};
 use tensorpack_core::records::example::{Feature, Kind, Schema, Survey};
 use tensorpack_core::records::tfrecord::{TfRecords, detect};
-use tensorpack_core::records::{Cursor, RecordFile, Records, Values};
+use tensorpack_core::records::{Cursor, FileOptions, Indices, RecordFile, Records, Values, gather};
 use tensorpack_core::table::Table;
 use tensorpack_core::tensor::{Axis, DType, Selection};
 
@@ -58,15 +58,17 @@ pub fn state_file(bytes: &[u8]) -> Result<()> {
 }
 
 pub fn tfrecord(bytes: &[u8]) -> Result<()> {
-    for compression in ["auto", "zlib"] {
-        let file = RecordFile::new(source(bytes), String::new(), compression, detect)?;
-        let records = Arc::new(TfRecords::new(vec![file], None, true, None));
+    for compression in ["auto", "zlib", "snappy"] {
+        let options = FileOptions::new("tfrecord", compression, detect, false, None)?;
+        let file = Arc::new(RecordFile::new(source(bytes), String::new(), Arc::new(options)));
+        let records = Arc::new(TfRecords::new(vec![file], None, true));
         for salvage in [false, true] {
             let mut cursor = Cursor::new(records.clone(), salvage);
             while let Ok(Some(_)) = cursor.advance() {}
         }
         if let Ok(counts) = records.counts() {
-            let _ = records.gather(&Vec::from_iter((0..counts.sound().min(1000)).rev()));
+            let _ =
+                gather(&*records, Indices::Resolved(&Vec::from_iter((0..counts.sound().min(1000)).rev())));
         }
     }
     Ok(())
@@ -97,16 +99,16 @@ pub fn example(bytes: &[u8]) -> Result<()> {
 
 fn read_all(catalog: &Catalog) -> Result<()> {
     for entry in catalog.known() {
-        let _ = (entry.bytes(), entry.view(true), read(entry, None));
+        let _ = (entry.bytes(), engine::view(entry, true), read(entry, None));
         let strided =
             |&dim: &u64| Axis::Steps { first: dim / 3, step: 2, count: (dim / 3).min(5), reversed: true };
         let _ = read(entry, Some(&Selection(entry.shape.iter().map(strided).collect())));
     }
-    engine::check(catalog, Path::new("")).map(drop)
+    engine::check(catalog, Path::new(""), |_| Ok(())).map(drop)
 }
 
 fn read(entry: &Entry, selection: Option<&Selection>) -> Result<()> {
-    let plan = Plan::new(entry, selection, Path::new(""))?;
+    let plan = engine::plan(&[(entry, selection)], Path::new(""))?.remove(0);
     if plan.elements() > MOST_ELEMENTS {
         return Ok(());
     }

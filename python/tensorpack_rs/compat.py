@@ -11,7 +11,7 @@ import numpy as np
 
 from . import _native
 from ._common import arguments, dtypes
-from ._common.arguments import Path
+from ._common.arguments import Path, StorageOptions
 from ._common.errors import FormatError
 from ._tensors import reader
 
@@ -98,27 +98,53 @@ def _text(name: str | bytes) -> str:
     return name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
 
 
-def load_checkpoint(ckpt_dir_or_file: Path) -> _CheckpointReader:
-    """A reader with `get_tensor`, `has_tensor`, `debug_string` and the `get_variable_to_*_map` methods."""
-    return _CheckpointReader(reader.open(ckpt_dir_or_file))
+def load_checkpoint(ckpt_dir_or_file: Path, *, storage_options: StorageOptions = None) -> _CheckpointReader:
+    """A reader with `get_tensor`, `has_tensor`, `debug_string` and the `get_variable_to_*_map` methods.
+
+    As in TensorFlow, a folder means the checkpoint that its state file names, and nothing else in it.
+    """
+    location = arguments.location(ckpt_dir_or_file, storage_options)
+    if not location.is_folder():
+        return _CheckpointReader(reader.open(ckpt_dir_or_file, storage_options=storage_options))
+    state = location.join("checkpoint")
+    if not state.is_file():
+        message = "the folder has no checkpoint state file: pass a checkpoint's prefix, or use tp.open"
+        raise FormatError(message)._at(location.path)
+    # Where the checkpoint is gone, opening the state file says so.
+    latest = _native.latest_checkpoint(state) or state
+    return _CheckpointReader(reader.open(latest.spelling, storage_options=storage_options))
 
 
-def list_variables(ckpt_dir_or_file: Path) -> list[tuple[str, list[int]]]:
+def list_variables(
+    ckpt_dir_or_file: Path, *, storage_options: StorageOptions = None
+) -> list[tuple[str, list[int]]]:
     """Each name and shape, sorted by name."""
-    return list(load_checkpoint(ckpt_dir_or_file).get_variable_to_shape_map().items())
+    checkpoint = load_checkpoint(ckpt_dir_or_file, storage_options=storage_options)
+    return list(checkpoint.get_variable_to_shape_map().items())
 
 
-def load_variable(ckpt_dir_or_file: Path, name: str) -> Any:
+def load_variable(ckpt_dir_or_file: Path, name: str, *, storage_options: StorageOptions = None) -> Any:
     """One tensor. A final ":0" in `name` is ignored."""
-    return load_checkpoint(ckpt_dir_or_file).get_tensor(name.removesuffix(":0"))
+    checkpoint = load_checkpoint(ckpt_dir_or_file, storage_options=storage_options)
+    return checkpoint.get_tensor(name.removesuffix(":0"))
 
 
-def latest_checkpoint(checkpoint_dir: Path, latest_filename: str | None = None) -> str | None:
+def latest_checkpoint(
+    checkpoint_dir: Path, latest_filename: str | None = None, *, storage_options: StorageOptions = None
+) -> str | None:
     """The prefix that the folder's state file names, or None if either is not there."""
-    state = os.path.join(arguments.path(checkpoint_dir), latest_filename or "checkpoint")
+    given = arguments.path(checkpoint_dir)
+    folder = arguments.location(given or ".", storage_options)
     try:
-        return _native.latest_checkpoint(state) if os.path.isfile(state) else None
+        latest = _native.latest_checkpoint(folder.join(latest_filename or "checkpoint"))
     except FormatError as error:
         # TensorFlow logs this and goes on.
         warnings.warn(str(error), RuntimeWarning, stacklevel=2)
         return None
+    if latest is None:
+        return None
+    # Like TensorFlow's answer, ours starts with the folder as it was given.
+    start = folder.join("").path
+    if latest.is_local and latest.path.startswith(start):
+        return os.path.join(given, latest.path.removeprefix(start))
+    return latest.spelling

@@ -1,7 +1,6 @@
 """The `tensorpack-rs` command. Each module beside this one is a subcommand, or serves them all."""
 
 import argparse
-import errno
 import glob
 import io
 import os
@@ -73,11 +72,7 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def _hint(error: OSError) -> str:
     if not isinstance(error, FileNotFoundError):
-        is_folder = error.strerror == os.strerror(errno.EISDIR)
-        return "; for the files in it, pass a glob" if is_folder else ""
-    # The first three characters may be a Windows drive, as in C:/.
-    if ":/" in error.filename[3:]:
-        return "; only local files can be read"
+        return ""
     longer = sorted(glob.glob(glob.escape(error.filename) + "*"))
     return f"; did you mean {longer[-1]}?" if longer else ""
 

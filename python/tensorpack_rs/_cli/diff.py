@@ -90,13 +90,15 @@ def _compare(
     elif dtype in dtypes.NUMBERS and other_dtype in dtypes.NUMBERS:
         found |= {"differing": 0, "elements": math.prod(shape), "max_difference": 0}
         for start, stop in runs(math.prod(shape)):
-            left = a.read_flat(name, start, stop)
-            right = b.read_flat(name, start, stop)
+            left = a.read_run(name, start, stop)
+            right = b.read_run(name, start, stop)
             if left.dtype != right.dtype or (_bits(left) != _bits(right)).any():
                 differing, largest = _compare_run(dtypes.widened(left), dtypes.widened(right), atol, rtol)
                 found["differing"] += differing
                 found["max_difference"] = max(found["max_difference"], largest)
             advance(stop - start)
+        a.verify(name)
+        b.verify(name)
     elif dtype == other_dtype and _stored_bytes_differ(a, b, name):
         # Values that we cannot read, such as variants, count as equal only if their bytes are.
         found["bytes_differ"] = True

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._common import arguments as _arguments
+from .._common import arguments
 from .._common.errors import FormatError
 from .._records.features import Feature, Ragged
 from .._records.readers import TFRecords
@@ -26,7 +26,7 @@ _SHOWN_BYTES = 60
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", metavar="PATH", nargs="+", help="files or globs")
+    parser.add_argument("paths", metavar="PATH", nargs="+", help="files, globs, folders or name@N")
     parser.add_argument(
         "--head", metavar="N", type=int, default=3, help="how many records to show (default 3)"
     )
@@ -36,24 +36,25 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def run(arguments: argparse.Namespace) -> int:
-    head = _arguments.integer("--head", arguments.head)
-    raw = TFRecords(arguments.paths, index_dir=arguments.index_dir)
+def run(options: argparse.Namespace) -> int:
+    head = arguments.integer("--head", options.head)
+    raw = TFRecords(options.paths, index_dir=options.index_dir)
     with output.progress("reading", 0):
         count, damage, others, surveyed = raw._records.survey(True)
-        if arguments.index_dir is not None and not damage:
+        if options.index_dir is not None and not damage:
             len(raw)
-    if damage and not count:
-        is_foreign = damage[0].offset == 0 and damage[0]._cause == "NoHeader"
-        raise FormatError(f"{raw._files[0][1]}: not a TFRecord file") if is_foreign else damage[0]
+    foreign = [error for error in damage if isinstance(error, FormatError)]
+    if foreign or (damage and not count):
+        raise (foreign or damage)[0]
     features: list[dict[str, Any]] = [
         {"name": name, "sequence": sequence, "kinds": kinds, "records": records, "lengths": lengths or (0, 0)}
         for name, sequence, kinds, records, lengths in surveyed
     ]
-    # A feature that is of two kinds, or of none, cannot be asked for.
-    specs = {one["name"]: _spec(one, count - others) for one in features if len(one["kinds"]) == 1}
+    specs = _specs(features, count - others)
     code = "".join(f"    {_literal(name)}: tp.{spec!r},\n" for name, spec in specs.items())
-    reader = TFRecords(arguments.paths, specs) if specs and not others else raw
+    reader = raw
+    if specs and not others:
+        reader = TFRecords([path for path, _, _ in raw._files], specs)
     with warnings.catch_warnings(action="ignore"):
         first = list(itertools.islice(reader.salvage(), min(head, count)))
 
@@ -64,17 +65,30 @@ def run(arguments: argparse.Namespace) -> int:
         "features": features,
         "code": f"features = {{\n{code}}}" if specs else None,
     }
-    if arguments.json:
+    if options.json:
         output.print_json(summary | {"head": _plain(first), "problems": [str(error) for error in damage]})
     else:
         _show(summary, first)
     return output.conclude(damage)
 
 
+def _specs(features: list[dict[str, Any]], examples: int) -> dict[str, Feature]:
+    """What can be asked of every record. A feature of two kinds, or of none, cannot."""
+    uses = collections.Counter(feature["name"] for feature in features)
+    specs = {}
+    for feature in features:
+        is_only_in_other_section_somewhere = uses[feature["name"]] > 1 and feature["records"] < examples
+        if len(feature["kinds"]) == 1 and not is_only_in_other_section_somewhere:
+            specs[feature["name"]] = _spec(feature, examples)
+    return specs
+
+
 def _spec(feature: dict[str, Any], examples: int) -> Feature:
     fewest, most = feature["lengths"]
     is_fixed = fewest == most > 0 and feature["records"] == examples
-    shape = None if not is_fixed else () if most == 1 else (most,)
+    shape: tuple[int, ...] | None = None
+    if is_fixed:
+        shape = () if most == 1 else (most,)
     return Feature(feature["kinds"][0], shape, sequence=feature["sequence"])
 
 
@@ -92,20 +106,23 @@ def _plain(value: Any) -> Any:
 
 def _short(value: Any) -> str:
     if isinstance(value, list):
-        more = f", ... {len(value):,} in all" * (len(value) > _SHOWN_VALUES)
+        more = f", ... {len(value):,} in all" if len(value) > _SHOWN_VALUES else ""
         return f"[{', '.join(map(_short, value[:_SHOWN_VALUES]))}{more}]"
     if isinstance(value, bytes):
-        return repr(value[:_SHOWN_BYTES]) + f"... {output.size(len(value))}" * (len(value) > _SHOWN_BYTES)
+        more = f"... {output.size(len(value))}" if len(value) > _SHOWN_BYTES else ""
+        return f"{value[:_SHOWN_BYTES]!r}{more}"
     return output.number(value)
 
 
 def _show(summary: dict[str, Any], first: list[Any]) -> None:
-    others = f", of which {summary['not_examples']:,} are no Example" * bool(summary["not_examples"])
+    others = f", of which {summary['not_examples']:,} are no Example" if summary["not_examples"] else ""
     say(f"{counted(summary['count'], 'record')} in {counted(len(summary['files']), 'file')}{others}")
     rows = []
     for feature in summary["features"]:
         fewest, most = feature["lengths"]
-        length = f"{fewest}{f' to {most}' * (most > fewest)}{' a step' * feature['sequence']}"
+        length = f"{fewest} to {most}" if most > fewest else str(fewest)
+        if feature["sequence"]:
+            length += " a step"
         rows.append(
             [feature["name"], " or ".join(feature["kinds"]) or "unset", length, f"{feature['records']:,}"]
         )
@@ -114,7 +131,7 @@ def _show(summary: dict[str, Any], first: list[Any]) -> None:
         output.table(["feature", "kind", "length", "records"], rows, right=["length", "records"])
     for name, uses in collections.Counter(feature["name"] for feature in summary["features"]).items():
         if uses > 1:
-            say(f"note: {name} is in the context and is a feature list too; a reader takes one of them")
+            say(f"note: {name} is both a plain feature and a feature list; a reader takes one at most")
     if summary["code"]:
         print(f"\n{summary['code']}")
     for number, record in enumerate(_plain(first)):

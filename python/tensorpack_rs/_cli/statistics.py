@@ -19,8 +19,9 @@ def summarize(source: Source, name: str, elements: int, advance: Callable[[int],
 
     def values() -> Iterator[Array]:
         for start, stop in runs(elements):
-            run = dtypes.widened(source.read_flat(name, start, stop))
+            run = dtypes.widened(source.read_run(name, start, stop))
             yield abs(run.astype(np.complex128)) if run.dtype.kind == "c" else run
+        source.verify(name)
 
     low = None
     high = None

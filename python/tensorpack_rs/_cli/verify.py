@@ -1,12 +1,13 @@
 """`tensorpack-rs verify`."""
 
 import argparse
-import contextlib
-import glob
+import math
 import os
 import re
 from typing import Any
 
+from .. import _native
+from .._common import arguments
 from .._common.errors import DataLossError, Error, FormatError
 from .._convert.opening import open_source
 from .._convert.source import Source
@@ -14,10 +15,12 @@ from .._records.readers import TFRecords
 from . import output
 from .output import counted, say
 
-SUMMARY = "check every checksum, shard and slice of a tensor or TFRecord file"
+SUMMARY = "check every checksum, shard and slice of tensor and TFRecord files"
 EXAMPLES = """\
   tensorpack-rs verify training_folder/
-  tensorpack-rs verify 'train-*.tfrecord' --json"""
+  tensorpack-rs verify 'train-*.tfrecord' --json
+
+Every file in and under a folder is checked, or listed as passed over."""
 
 # What usually leads to each cause of an error.
 _EXPLANATIONS = {
@@ -35,100 +38,171 @@ _EXPLANATIONS = {
 _STAND_INS = ("LfsPointer", "ErrorPage", "Empty")
 _CHANGED = "bytes were changed on the disk or on their way"
 _MIXED = "the index is from another save than the data"
+_NAMED_FILES = 5
+
+
+class _Verdict:
+    """What was found so far. The first thing that was checked gives the format."""
+
+    def __init__(self) -> None:
+        self.checked: list[dict[str, Any]] = []
+        self.problems: list[dict[str, Any]] = []
+        self.passed_over: list[dict[str, str]] = []
+
+    def add_problem(self, error: Error, otherwise: str = _CHANGED) -> None:
+        cause = _EXPLANATIONS.get(error._cause or "", otherwise)
+        self.problems.append({"tensor": error.tensor, "message": str(error), "cause": cause})
+
+    def add_tensors(self, source: Source) -> None:
+        names = source.names(complete=False)
+        counts = [math.prod(source.describe(name)[1]) for name in names]
+        with output.progress("verifying", sum(counts)) as advance:
+            problems = source.check(advance)
+        mismatch = _CHANGED
+        if source.format == "checkpoint-v2":
+            mismatch = _explain_mismatches(problems, sum(count > 0 for count in counts))
+        for error in problems:
+            self.add_problem(error, mismatch)
+        facts = {"format": source.format, "checksums": source.has_checksums(), "tensors": len(names)}
+        self.checked.append({"path": source.path, **facts})
+
+    def add_records(self, path: str, files: list[str]) -> None:
+        records = TFRecords(files)
+        with output.progress("verifying", 0):
+            count, damage, _, _ = records._records.survey(False)
+        for error in damage:
+            self.add_problem(error)
+        empty = [label for _, label, stamp in records._files if stamp and stamp[0] == 0]
+        facts = {"format": "tfrecord", "checksums": True, "records": count, "empty_files": empty}
+        self.checked.append({"path": path, **facts})
+
+    def as_json(self, path: str) -> dict[str, Any]:
+        facts: dict[str, Any] = {"format": None, "checksums": None}
+        for checked in reversed(self.checked):
+            facts |= checked
+        lists = {"problems": self.problems, "checked": self.checked, "passed_over": self.passed_over}
+        return {**facts, "path": path, "ok": not self.problems, **lists}
+
+
+def _explain_mismatches(problems: list[Error], tensors: int) -> str:
+    """Chance damage hits a few tensors. The data of another step differs in most of them."""
+    mismatched = {error.tensor for error in problems if error._cause == "ChecksumMismatch"}
+    is_widespread = len(mismatched) > 1 and 2 * len(mismatched) >= tensors
+    return _MIXED if is_widespread else f"{_CHANGED}, or {_MIXED}"
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help="a tensor file, or TFRecord files")
+    parser.add_argument("path", metavar="PATH", help="a tensor file, TFRecord files, or a folder of either")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(options: argparse.Namespace) -> int:
+    verdict = _Verdict()
     try:
-        verdict = _verify(arguments.path)
+        _verify(options.path, verdict)
     except (DataLossError, FormatError) as error:
         if isinstance(error, FormatError) and error._cause not in _STAND_INS:
             raise
-        verdict = {"format": None, "checksums": None, "problems": [_problem(None, error)]}
-    problems = verdict["problems"]
-    if arguments.json:
-        output.print_json({"path": arguments.path, "ok": not problems, **verdict})
+        verdict.add_problem(error)
+    shown = arguments.without_secrets(options.path)
+    if options.json:
+        output.print_json(verdict.as_json(shown))
     else:
-        _show(arguments.path, verdict)
-    return output.DAMAGED if problems else output.SUCCESS
+        _show(shown, verdict)
+    return output.DAMAGED if verdict.problems else output.SUCCESS
 
 
-def _verify(path: str) -> dict[str, Any]:
+def _verify(path: str, verdict: _Verdict) -> None:
+    location = arguments.location(path)
+    if location.is_folder() and not _is_prefix(path):
+        _verify_all(path, verdict)
+        if not verdict.checked and not verdict.problems:
+            raise FormatError("the folder holds no checkpoint, other tensor file or TFRecords")._at(
+                location.path
+            )
+        return
     try:
         source = open_source(path)
-    except (FormatError, FileNotFoundError) as refusal:
-        cause = refusal._cause if isinstance(refusal, Error) else None
-        # Only finding a sound record tells a TFRecord file with a damaged start from any other file.
-        with (
-            contextlib.suppress(FormatError, FileNotFoundError, IsADirectoryError),
-            output.progress("verifying", 0),
-        ):
-            records = TFRecords(os.path.join(glob.escape(path), "*") if os.path.isdir(path) else path)
-            count, damage, _, _ = records._records.survey(False)
-            # An empty TFRecord file is valid, and only its name tells it from a lost tensor file.
-            is_empty = cause == "Empty" and re.search("tfr|record", os.path.basename(path))
-            if count or is_empty or cause == "HoldsRecords":
-                problems = [_problem(None, error) for error in damage]
-                empty = [label for _, label, stamp in records._files if stamp and not stamp[0]]
-                facts = {"records": count, "empty_files": empty}
-                return {"format": "tfrecord", "checksums": True, **facts, "problems": problems}
-        raise
-    return _verify_tensors(source)
+    except (FormatError, FileNotFoundError):
+        _verify_all(path, verdict)
+        if not verdict.checked and not verdict.problems:
+            raise
+        return
+    verdict.add_tensors(source)
 
 
-def _verify_tensors(source: Source) -> dict[str, Any]:
-    names = source.names(complete=False)
-    sizes = [source.nbytes(name) for name in names]
-    with output.progress("verifying", sum(sizes)) as advance:
-        # This loop only moves the bar: checksums that pass here are not computed again below.
-        for name, size in zip(names, sizes, strict=True):
-            with contextlib.suppress(Error):
-                source.verify(name)
-            advance(size)
-        found = source.check()
-    # Chance damage hits a few tensors. The data of another step differs in most of them.
-    mismatched = {name for name, error in found if error._cause == "ChecksumMismatch"}
-    mismatch = _CHANGED
-    if source.format == "checkpoint-v2":
-        is_widespread = len(mismatched) > 1 and 2 * len(mismatched) >= sum(size > 0 for size in sizes)
-        mismatch = _MIXED if is_widespread else f"{_CHANGED}, or {_MIXED}"
-    problems = [_problem(name, error, mismatch) for name, error in found]
-    return {
-        "format": source.format,
-        "checksums": source.has_checksums(),
-        "tensors": len(names),
-        "problems": problems,
-    }
+def _is_prefix(path: str) -> bool:
+    """A bundle goes before a folder of the same name, as it does for `open`."""
+    return not path.endswith("/") and arguments.location(f"{path}.index").is_file()
 
 
-def _problem(tensor: str | None, error: Error, otherwise: str = _CHANGED) -> dict[str, Any]:
-    cause = _EXPLANATIONS.get(error._cause or "", otherwise)
-    return {"tensor": tensor, "message": str(error), "cause": cause}
+def _verify_all(path: str, verdict: _Verdict) -> None:
+    inventory = _native.Inventory(path, {})
+    for error in inventory.problems:
+        verdict.add_problem(error)
+    for reader in inventory.tensors:
+        verdict.add_tensors(reader)
+    if inventory.records:
+        verdict.add_records(arguments.without_secrets(path), inventory.records)
+    for file, reason in sorted(inventory.passed_over):
+        if file.endswith(".npz") and not os.path.basename(file).startswith("."):
+            _verify_archive(file, verdict)
+        else:
+            verdict.passed_over.append({"path": file, "reason": reason})
 
 
-def _show(path: str, verdict: dict[str, Any]) -> None:
-    problems = verdict["problems"]
-    by_cause: dict[str, list[str]] = {}
-    for problem in problems:
-        by_cause.setdefault(problem["cause"], []).append(problem["message"])
-    for cause, messages in by_cause.items():
+def _verify_archive(file: str, verdict: _Verdict) -> None:
+    try:
+        verdict.add_tensors(open_source(file))
+    except DataLossError as error:
+        verdict.add_problem(error)
+    except FormatError:
+        verdict.passed_over.append({"path": file, "reason": "it is no .npz archive"})
+
+
+def _show(path: str, verdict: _Verdict) -> None:
+    for cause, messages in _grouped(verdict.problems, "cause", "message").items():
         for message in messages:
             say(message)
         say(f"  likely cause: {cause}")
-    facts = [verdict["format"]] if verdict["format"] else []
-    facts += [counted(verdict["tensors"], "tensor")] if "tensors" in verdict else []
-    facts += (
-        [counted(verdict["records"], "sound record" if problems else "record")]
-        if "records" in verdict
-        else []
-    )
-    state = f"DAMAGED, {counted(len(problems), 'problem')}" if problems else "OK"
-    say(f"{path}: {state}" + f" ({', '.join(facts)})" * bool(facts))
-    for file in verdict.get("empty_files", ()):
-        say(f"note: {file} is empty, which is valid but may be a lost download")
-    if verdict["checksums"] is False:
-        say("This file has no checksums: its structure was checked, but a changed value would go unnoticed.")
+    state = f"DAMAGED, {counted(len(verdict.problems), 'problem')}" if verdict.problems else "OK"
+    if len(verdict.checked) == 1:
+        state += f" ({_facts(verdict.checked[0], verdict)})"
+    say(f"{path}: {state}")
+    for checked in verdict.checked:
+        if len(verdict.checked) > 1:
+            say(f"  checked {_below(path, checked['path'])} ({_facts(checked, verdict)})")
+        for file in checked.get("empty_files", ()):
+            say(f"note: {file} is empty, which is valid but may be a lost download")
+    for reason, files in _grouped(verdict.passed_over, "reason", "path").items():
+        names = ", ".join(_below(path, file) for file in files[:_NAMED_FILES])
+        if len(files) > _NAMED_FILES:
+            names += f" and {len(files) - _NAMED_FILES:,} more, which --json lists"
+        say(f"note: passed over {names}: {reason}")
+    _note_missing_checksums(verdict)
+
+
+def _note_missing_checksums(verdict: _Verdict) -> None:
+    unprotected = [os.path.basename(one["path"]) for one in verdict.checked if not one["checksums"]]
+    if unprotected:
+        which = "This file" if len(verdict.checked) == 1 else f"Each of {', '.join(unprotected)}"
+        say(f"{which} has no checksums: its structure was checked, but a changed value would go unnoticed.")
+
+
+def _facts(checked: dict[str, Any], verdict: _Verdict) -> str:
+    if "tensors" in checked:
+        return f"{checked['format']}, {counted(checked['tensors'], 'tensor')}"
+    return f"tfrecord, {counted(checked['records'], 'sound record' if verdict.problems else 'record')}"
+
+
+def _grouped(items: list[dict[str, Any]], key: str, value: str) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for item in items:
+        groups.setdefault(item[key], []).append(item[value])
+    return groups
+
+
+def _below(folder: str, file: str) -> str:
+    """The file's path within the folder, if it is in there."""
+    start = re.sub(r"/*$", "/", arguments.location(folder).path, count=1)
+    return file.removeprefix(start)

@@ -2,15 +2,20 @@
 
 import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-from .errors import InvalidArgumentError
+from .. import _native
+from .errors import InvalidArgumentError, brief
 
 Path: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = Path | Iterable[Path]
 
+StorageOptions: TypeAlias = Mapping[str, Any] | None
+
 INT64_MAX = 2**63 - 1
+# Room for the longest signed URL.
+_MAX_PATH = 32_767
 
 
 def is_path(value: object) -> bool:
@@ -18,14 +23,46 @@ def is_path(value: object) -> bool:
 
 
 def path(value: Any) -> str:
+    """A local path or a URL."""
+    if hasattr(value, "read") and not is_path(value):
+        raise InvalidArgumentError("this takes a path or a URL, not an open file: pass the file's name")
     if not is_path(value):
         raise InvalidArgumentError(f"a path is a str or an os.PathLike, not {type(value).__name__}")
-    return os.fsdecode(value)
+    given = os.fspath(value)
+    if len(given) > _MAX_PATH or "\0" in os.fsdecode(given):
+        raise InvalidArgumentError(
+            f"this {type(given).__name__} of length {len(given):,} is no path: pass the file's name, or "
+            "for tensors in memory, io.BytesIO(data)"
+        )
+    return os.fsdecode(given)
+
+
+def storage(value: object) -> dict[str, str]:
+    """The `storage_options` of a call. No message may show their values."""
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping):
+        raise InvalidArgumentError(f"storage_options is a dict, not {type(value).__name__}")
+    options = {}
+    for key, setting in value.items():
+        if setting is not None:
+            options[str(key).lower()] = str(setting).lower() if isinstance(setting, bool) else str(setting)
+    return options
+
+
+def location(value: Any, storage_options: StorageOptions = None) -> _native.Location:
+    return _native.Location(path(value), storage(storage_options))
+
+
+def without_secrets(given: str) -> str:
+    """A path as it was given, or a URL without its query."""
+    found = location(given)
+    return given if found.is_local else found.path
 
 
 def paths(value: Any) -> list[str]:
     """One path, or several."""
-    is_several = isinstance(value, Iterable) and not is_path(value)
+    is_several = isinstance(value, Iterable) and not is_path(value) and not hasattr(value, "read")
     listed = list(value) if is_several else [value]
     if not listed:
         raise InvalidArgumentError("the list of files is empty")
@@ -36,7 +73,7 @@ def integer(what: str, value: Any, lowest: int = 0, highest: int = INT64_MAX) ->
     try:
         number = operator.index(value)
     except TypeError:
-        raise InvalidArgumentError(f"{what} must be an integer, not {value!r}") from None
+        raise InvalidArgumentError(f"{what} must be an integer, not {brief(value)}") from None
     if number < lowest:
         raise InvalidArgumentError(f"{what} must be at least {lowest}, not {number}")
     if number > highest:
@@ -59,7 +96,7 @@ def is_name(value: object) -> bool:
 
 def name(value: Any) -> str:
     if not is_name(value):
-        raise InvalidArgumentError(f"a name must be a valid str, not {value!r}")
+        raise InvalidArgumentError(f"a name must be a valid str, not {brief(value)}")
     # `str(value)` would call a subclass's `__str__`, which for an enum gives the member's name.
     return str.__str__(value)
 

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .errors import InvalidArgumentError
+from .errors import InvalidArgumentError, brief
 
 Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 DType: TypeAlias = "np.dtype[Any]"
@@ -57,7 +57,7 @@ def parse(dtype: Any) -> DType:
     try:
         parsed: DType = np.dtype(dtype)
     except (TypeError, ValueError, SyntaxError):
-        raise InvalidArgumentError(f"unknown dtype {dtype!r}") from None
+        raise InvalidArgumentError(f"unknown dtype {brief(dtype)}") from None
     return parsed
 
 

@@ -1,5 +1,8 @@
 """The exceptions, which the native module raises too."""
 
+import reprlib
+import sys
+import warnings
 from typing import Self
 
 
@@ -8,6 +11,15 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def brief(value: object) -> str:
+    """A `repr` for a message, which stays short whatever was passed."""
+    if isinstance(value, bytes | bytearray) and len(value) > 80:
+        return f"{len(value):,} bytes"
+    shortener = reprlib.Repr()
+    shortener.maxstring = shortener.maxother = 200
+    return shortener.repr(value)
 
 
 class Error(Exception):
@@ -29,7 +41,7 @@ class Error(Exception):
 
     def _at(self, path: str, tensor: str | None = None) -> Self:
         """A copy that names its file and tensor, in its message and in its fields."""
-        place = path if tensor is None else f"{path}: tensor {tensor!r}"
+        place = path if tensor is None else f"{path}: tensor {brief(tensor)}"
         located = type(self)(f"{place}: {self}")
         located.path = path
         located.tensor = tensor
@@ -63,3 +75,14 @@ class OutOfRangeError(Error, IndexError):
 
 class UnimplementedError(Error, NotImplementedError):
     """The file is valid, but beyond this library or one of its limits."""
+
+
+def warn(message: str) -> None:
+    """A `RuntimeWarning`, at the first line outside this package that led to it."""
+    package = __name__.partition(".")[0]
+    frame = sys._getframe()
+    level = 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == package:
+        frame = frame.f_back
+        level += 1
+    warnings.warn(printable(message), RuntimeWarning, stacklevel=level)

@@ -7,7 +7,7 @@ import numpy as np
 
 from .arguments import INT64_MAX
 from .dtypes import Array
-from .errors import InvalidArgumentError, OutOfRangeError
+from .errors import InvalidArgumentError, OutOfRangeError, brief
 
 # (first, step, count, reversed), or the indices one by one.
 Axis: TypeAlias = "tuple[int, int, int, bool] | Array"
@@ -24,7 +24,9 @@ def position(index: Any) -> int:
     except TypeError:
         number = None
     if number is None:
-        raise InvalidArgumentError(f"an index is an integer, a slice or an array of integers, not {index!r}")
+        raise InvalidArgumentError(
+            f"an index is an integer, a slice or an array of integers, not {brief(index)}"
+        )
     if abs(number) > INT64_MAX:
         raise OutOfRangeError(f"index {number} is out of range")
     return number

@@ -50,7 +50,7 @@ class Publisher(abc.ABC):
     def _require_open(self) -> None:
         self._stop_daemon_at_exit()
         if self._state is not _State.OPEN:
-            raise InvalidArgumentError(f"{self._path}: the writer is {self._state.value}")
+            raise InvalidArgumentError(f"the writer is {self._state.value}")._at(self._path)
 
     def _stop_daemon_at_exit(self) -> None:
         """Python is about to stop a daemon thread anyway, and `SystemExit` ends one without a traceback."""

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .._common.arguments import Path, Paths
+from .._common.arguments import Path, Paths, StorageOptions
 from .report import Report
 
 
@@ -23,6 +23,7 @@ def convert(
     skip_damaged: bool = False,
     dry_run: bool = False,
     force: bool = False,
+    storage_options: StorageOptions = None,
 ) -> Report:
     """Copies tensors among V1, V2, packages, safetensors and `.npz`, in memory that does not grow.
 
@@ -33,7 +34,15 @@ def convert(
     """
     from .conversion import Conversion
 
-    conversion = Conversion(src, dst, format=format, shards=shards, force=force, skip_damaged=skip_damaged)
+    conversion = Conversion(
+        src,
+        dst,
+        format=format,
+        shards=shards,
+        force=force,
+        skip_damaged=skip_damaged,
+        storage_options=storage_options,
+    )
     conversion.choose(include, exclude, drop_optimizer)
     conversion.name(clean_names, rename)
     conversion.prepare(cast)

@@ -4,17 +4,14 @@ Whatever can be refused without reading the values is refused before `write`.
 """
 
 import errno
-import glob
 import math
-import os
 import re
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .. import _native
 from .._common import arguments, dtypes, values
-from .._common.arguments import Path, Paths
+from .._common.arguments import Path, Paths, StorageOptions
 from .._common.dtypes import Array
 from .._common.errors import DataLossError, InvalidArgumentError, UnimplementedError
 from .._tensors import writer
@@ -38,8 +35,11 @@ class Conversion:
         shards: int | None,
         force: bool,
         skip_damaged: bool,
+        storage_options: StorageOptions = None,
     ) -> None:
-        self._dst = arguments.path(dst)
+        self._storage_options = storage_options
+        self._target = arguments.location(dst, storage_options)
+        self._dst = self._target.path
         is_npz = format is None and self._dst.lower().endswith(".npz")
         self._format = "npz" if is_npz else writer.format_for(self._dst, format)
         if self._format not in FORMATS:
@@ -49,8 +49,8 @@ class Conversion:
         self._shards = None if shards is None else writer.shard_count(shards)
         if shards is not None and not self._format.startswith("checkpoint"):
             raise InvalidArgumentError(f"only checkpoints have shards, and this is a {self._format}")
-        self._source = open_source(src)
-        _require_free(self._dst, force)
+        self._source = open_source(src, storage_options)
+        _require_free(self._target, force)
         self._skip_damaged = skip_damaged
         self._all = self._source.names(complete=not skip_damaged)
         self._variables: dict[str, str] = {}
@@ -125,9 +125,9 @@ class Conversion:
     def _survivors(self, names: list[str]) -> list[str]:
         chosen = set(names)
         damaged = set()
-        for name, problem in self._source.check():
-            damaged.add(name)
-            if name is None or name in chosen:
+        for problem in self._source.check():
+            damaged.add(problem.tensor)
+            if problem.tensor is None or problem.tensor in chosen:
                 self.report.skipped.append(problem)
         survivors = []
         for name in names:
@@ -215,7 +215,7 @@ class Conversion:
     def _item(self, name: str, new: str, caster: Cast | None) -> Item:
         dtype, shape = self._source.describe(name)
         if dtype not in dtypes.NAMES:
-            raise UnimplementedError(f"{self._source.path}: tensor {name!r} has dtype {dtype}: exclude it")
+            raise UnimplementedError(f"tensor {name!r} has dtype {dtype}: exclude it")._at(self._source.path)
         if dtype == "string":
             return Item(new, dtype, tuple(shape), None, values.strings(self._source.read(name)))
         self.elements += math.prod(shape)
@@ -247,7 +247,7 @@ class Conversion:
                 _native.check_item(self._format, item)
         except InvalidArgumentError as error:
             remedy = "cast it, exclude it" if item.dtype in dtypes.FLOATS else "exclude it"
-            raise InvalidArgumentError(f"{self._dst}: {error}; {remedy} or choose another format") from None
+            raise InvalidArgumentError(f"{error}; {remedy} or choose another format")._at(self._dst) from None
 
     def _keeps_graph(self) -> bool:
         if self._format != "package" or self._is_cast or not self._source.has_graph():
@@ -255,41 +255,40 @@ class Conversion:
         return len(self.report.written) == len(self._all) and not self._has_new_names()
 
     def _producer(self, name: str, caster: Cast | None) -> Callable[[int, int], Array]:
-        lock = threading.Lock()
-        is_verified = False
+        elements = math.prod(self._source.describe(name)[1])
 
         def produce(start: int, stop: int) -> Array:
-            nonlocal is_verified
-            # Without the lock, each writing thread would checksum the whole tensor for its first run.
-            with lock:
-                if not is_verified:
-                    self._source.verify(name)
-                    is_verified = True
-            run = self._source.read_flat(name, start, stop)
+            run = self._source.read_run(name, start, stop)
+            # Nothing is published before this, and so each byte is read only once.
+            if stop == elements:
+                self._source.verify(name)
             self.on_progress(stop - start)
-            return caster.apply(name, run) if caster else run
+            try:
+                return caster.apply(name, run) if caster else run
+            except InvalidArgumentError:
+                # A value that overflows may be a damaged one.
+                self._source.verify(name)
+                raise
 
         return produce
 
     def write(self) -> None:
         if self._keeps_graph() and isinstance(self._source, _native.Reader):
-            self._source.pack_graph(self._dst, _PACKED_FROM_BYTES)
+            self._source.pack_graph(self._target, _PACKED_FROM_BYTES)
         elif self._format == "npz":
-            npz.write(self._dst, self._items)
+            npz.write(self._target, self._items)
         elif self._shards is not None:
-            _native.save_shards(self._dst, self._format, self._items, self._shards)
+            _native.save_shards(self._target, self._format, self._items, self._shards)
         else:
-            destination = writer.Writer(self._dst, format=self._format)
+            destination = writer.Writer(
+                self._target.spelling, format=self._format, storage_options=self._storage_options
+            )
             destination._save(self._items, self._source.metadata())
 
 
-def _require_free(path: str, force: bool) -> None:
+def _require_free(target: _native.Location, force: bool) -> None:
     """Refuses a path that is taken: by a file, or by a checkpoint or shards that have it as their prefix."""
-    if os.path.isdir(path) or path.endswith("/"):
-        raise IsADirectoryError(errno.EISDIR, "this names a folder: name a file or a prefix in it", path)
-    prefix = re.sub(r"\.index$|\.data-\d+-of-\d+$", "", path)
-    taken = [file for file in (path, prefix + ".index") if os.path.exists(file)]
-    for kind in ("", ".data", ".part"):
-        taken += glob.glob(f"{glob.escape(prefix)}{kind}-[0-9]*-of-[0-9]*")
-    if taken and not force:
-        raise FileExistsError(errno.EEXIST, "already there, and replacing it needs force", taken[0])
+    target.check_writable()
+    taken = [] if force else target.checkpoint_files()
+    if taken:
+        raise FileExistsError(errno.EEXIST, "already there, and replacing it needs force", taken[0].path)

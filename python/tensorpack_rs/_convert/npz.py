@@ -7,14 +7,14 @@ import os
 import threading
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from tokenize import TokenError
 from typing import IO
 
 import numpy as np
 
 from .. import _native
-from .._common import dtypes, values
+from .._common import dtypes, files, values
 from .._common.dtypes import Array
 from .._common.errors import DataLossError, Error, InvalidArgumentError, UnimplementedError
 from .._tensors.items import Item, runs
@@ -22,14 +22,14 @@ from .._tensors.items import Item, runs
 _SUFFIX = ".npy"
 
 
-def is_npz(path: str) -> bool:
-    if not os.path.isfile(path):
+def is_npz(location: _native.Location) -> bool:
+    """Whether a file is a zip archive that is named so, or that holds only arrays."""
+    if not location.is_file():
         return False
-    with open(path, "rb") as file:
-        is_zip = file.read(4) in (b"PK\3\4", b"PK\5\6")
-    if not is_zip or path.lower().endswith(".npz"):
+    is_zip = _native.InputFile(location).read(0, 4) in (b"PK\3\4", b"PK\5\6")
+    if not is_zip or location.path.lower().endswith(".npz"):
         return is_zip
-    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(files.open_input(location)) as archive:
         return all(name.endswith(_SUFFIX) for name in archive.namelist())
     return False
 
@@ -39,40 +39,44 @@ class Archive:
 
     format = "npz"
 
-    def __init__(self, path: str) -> None:
-        self.path = os.path.abspath(path)
+    def __init__(self, location: _native.Location) -> None:
+        self.path = location.path
+        self._file = files.open_input(location)
+        self._size = self._file.seek(0, os.SEEK_END)
         self.files = [self.path]
         self._lock = threading.Lock()
         self._held: dict[str, Array] = {}
-        with self._translating_errors(self.path):
-            self._zip = zipfile.ZipFile(self.path)
+        with self._translating_errors():
+            self._zip = zipfile.ZipFile(self._file)
         self._members = {member.filename.removesuffix(_SUFFIX): member for member in self._zip.infolist()}
         # After one damaged length, zipfile takes the rest of the directory for a comment.
         has_lost_entries = any(b"PK\1\2" in member.comment for member in self._zip.infolist())
         has_duplicates = len(self._members) != len(self._zip.infolist())
         if has_lost_entries or has_duplicates:
-            raise DataLossError(f"{self.path}: the archive's directory is damaged, or lists a name twice")
+            raise DataLossError("the archive's directory is damaged, or lists a name twice")._at(self.path)
 
     @contextlib.contextmanager
-    def _translating_errors(self, context: str) -> Iterator[None]:
+    def _translating_errors(self, name: str | None = None) -> Iterator[None]:
         try:
             yield
         except (UnimplementedError, NotImplementedError, RuntimeError) as error:
-            raise UnimplementedError(f"{context}: {error}") from None
+            raise UnimplementedError(str(error))._at(self.path, name) from None
         except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, TokenError) as error:
-            is_cut = isinstance(error, EOFError) or "not a zip file" in str(error)
-            problem = "cut short" if is_cut else "damaged"
-            raise DataLossError(f"{context}: {problem}: {error}") from None
+            # A zip archive's directory is at its end, and is all that opening it reads.
+            is_cut = isinstance(error, EOFError) or (name is None and not zipfile.is_zipfile(self._file))
+            if is_cut:
+                raise DataLossError(f"cut short: {error}")._because("CutShort")._at(self.path, name) from None
+            raise DataLossError(f"damaged: {error}")._at(self.path, name) from None
         except OSError as error:
             # A seek to a negative offset, or a decompressor's complaint.
             if error.errno not in (errno.EINVAL, None):
                 raise
-            raise DataLossError(f"{context}: damaged: {error}") from None
+            raise DataLossError(f"damaged: {error}")._at(self.path, name) from None
 
     @contextlib.contextmanager
     def _open_member(self, name: str) -> Iterator[IO[bytes]]:
         with (
-            self._translating_errors(f"{self.path}: tensor {name!r}"),
+            self._translating_errors(name),
             self._zip.open(self._members[name]) as file,
         ):
             yield file
@@ -113,7 +117,7 @@ class Archive:
                 self._held.clear()
                 member = self._members[name]
                 dtype, _ = self.describe(name)
-                limit = _native.inflation_limit(os.path.getsize(self.path))
+                limit = _native.inflation_limit(self._size)
                 with self._open_member(name) as file:
                     if dtype not in dtypes.NAMES:
                         raise UnimplementedError(f"values of dtype {dtype} cannot be read")
@@ -131,7 +135,7 @@ class Archive:
             return np.array(values.strings(array), object).reshape(array.shape)
         return values.numbers(array, dtype).astype(dtypes.numpy_dtype(dtype), copy=False)
 
-    def read_flat(self, name: str, start: int, stop: int) -> Array:
+    def read_run(self, name: str, start: int, stop: int) -> Array:
         run = values.flat_run(self._load(name), start, stop)
         dtype = dtypes.name_of(run.dtype)
         return np.ascontiguousarray(values.numbers(run, dtype), dtypes.numpy_dtype(dtype))
@@ -151,15 +155,18 @@ class Archive:
     def verify(self, name: str) -> None:
         self._load(name)
 
-    def check(self) -> list[tuple[str | None, Error]]:
-        problems: list[tuple[str | None, Error]] = []
+    def check(self, advance: Callable[[int], object] | None = None) -> list[Error]:
+        problems: list[Error] = []
         for name in self._members:
             try:
-                self.describe(name)
-                for _ in self.stored(name):
+                _, shape = self.describe(name)
+                for _chunk in self.stored(name):
                     pass
             except (DataLossError, UnimplementedError) as error:
-                problems.append((name, error))
+                problems.append(error)
+                continue
+            if advance is not None:
+                advance(math.prod(shape))
         return problems
 
     def metadata(self) -> None:
@@ -181,18 +188,10 @@ def check_item(item: Item) -> None:
         raise InvalidArgumentError(f"tensor {item.name!r}: an .npz cannot hold this name")
 
 
-def write(path: str, items: list[Item]) -> None:
-    staged = _native.StagedFile(path)
-    try:
-        with open(staged.path, "wb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                for item in items:
-                    _write_member(archive, item)
-            file.flush()
-            os.fsync(file.fileno())
-        staged.publish()
-    finally:
-        staged.abort()
+def write(target: _native.Location, items: list[Item]) -> None:
+    with files.Output(target) as output, zipfile.ZipFile(output, "w") as archive:
+        for item in items:
+            _write_member(archive, item)
 
 
 def _write_member(archive: zipfile.ZipFile, item: Item) -> None:

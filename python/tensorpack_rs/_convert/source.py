@@ -1,6 +1,6 @@
 """What `convert` and the commands need of a file of tensors."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from .._common.dtypes import Array
@@ -40,14 +40,17 @@ class Source(Protocol):
     def read(self, name: str) -> Array:
         """A whole tensor."""
 
-    def read_flat(self, name: str, start: int, stop: int) -> Array:
-        """Elements `start:stop` of a tensor of numbers, in row-major order."""
+    def read_run(self, name: str, start: int, stop: int) -> Array:
+        """Elements `start:stop` of a tensor of numbers, in row-major order.
+
+        They are unverified until `verify` has passed, which does not read them again.
+        """
 
     def stored(self, name: str) -> Iterable[bytes]:
         """A tensor's bytes as they are in the file, for values that cannot be read."""
 
-    def check(self) -> list[tuple[str | None, Error]]:
-        """Every problem of the file."""
+    def check(self, advance: Callable[[int], object] | None = None) -> list[Error]:
+        """Every problem of the file. `advance` hears how many more elements have been checked."""
 
     def metadata(self) -> dict[str, str] | None:
         """The `__metadata__` of a safetensors file."""

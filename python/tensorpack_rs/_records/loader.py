@@ -1,6 +1,5 @@
 """Batches of records in a shuffled order that ranks share out and that resumes exactly."""
 
-import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from .. import _native
 from .._common import arguments
 from .._common.dtypes import Array
-from .._common.errors import InvalidArgumentError, UnimplementedError
+from .._common.errors import InvalidArgumentError, UnimplementedError, warn
 from .readers import FixedLengthRecords, Records, TFRecords
 
 _STATE_VERSION = 1
@@ -101,21 +100,14 @@ class Loader:
         return _Sampler(self)
 
     def _iterate(self, produce: Callable[[_native.Schedule], Generator[Any, None, None]]) -> Iterator[Any]:
-        if self._inflates_repeatedly():
-            message = (
-                "a global shuffle of this much compressed data inflates files again and again: pass window="
+        if self._shuffle and self._window is None and self._records._records.inflates_repeatedly():
+            warn(
+                "a global shuffle of this much compressed data inflates files again and again: "
+                "pass window= to the loader, or cache_dir= to the records"
             )
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
         self._progress = _Progress(self._next_start)
         batches = produce(self._schedule(self._next_start))
         return self._track(self._progress, batches)
-
-    def _inflates_repeatedly(self) -> bool:
-        """Whether a global shuffle is likely to need more inflated files than the cache holds."""
-        if not self._shuffle or self._window is not None:
-            return False
-        compressed_bytes = self._records._records.compressed_bytes()
-        return compressed_bytes > _native.MAX_INFLATED_BYTES // 2 and len(self._counts) > 1
 
     def _track(self, progress: _Progress, batches: Generator[Any, None, None]) -> Iterator[Any]:
         # A DataLoader makes iterators that it never reads, so a loaded position is kept until the first read.

@@ -1,16 +1,16 @@
 """Reading record files, in order or by index."""
 
 import abc
-import os
 import warnings
 from collections.abc import Iterator, Mapping
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from .. import _native
 from .._common import arguments, dtypes, indexing
-from .._common.arguments import Path, Paths
+from .._common.arguments import Path, Paths, StorageOptions
 from .._common.dtypes import DType
 from .._common.errors import Error, InvalidArgumentError
 from .features import Feature, Ragged
@@ -21,11 +21,38 @@ _INT64 = np.dtype(np.int64)
 class Records(abc.ABC):
     """A sequence of records over several files."""
 
-    def __init__(self, paths: Paths, compression: str | None, mmap: bool) -> None:
-        self._files = _native.Records.resolve(arguments.paths(paths))
+    _index_dir: str | None = None
+    # Pickles of the first release have neither of these.
+    _cache_dir: str | None = None
+    _storage: Mapping[str, str] = MappingProxyType({})
+
+    def __init__(
+        self,
+        paths: Paths,
+        *,
+        takes_folders: bool,
+        compression: str | None,
+        mmap: bool,
+        cache_dir: Path | None,
+        storage_options: StorageOptions,
+    ) -> None:
+        self._storage = arguments.storage(storage_options)
+        self._files = _native.RecordFiles.resolve(arguments.paths(paths), takes_folders, self._storage)
         self._compression = arguments.compression(compression)
         self._mmap = bool(mmap)
+        self._cache_dir = None if cache_dir is None else arguments.location(cache_dir).spelling
         self._records = self._open()
+        self._records.check_options()
+
+    def _open_files(self) -> _native.RecordFiles:
+        return _native.RecordFiles(
+            self._files,
+            compression=self._compression,
+            mmap=self._mmap,
+            cache_dir=self._cache_dir,
+            index_dir=self._index_dir,
+            storage=dict(self._storage),
+        )
 
     @abc.abstractmethod
     def _open(self) -> _native.Records: ...
@@ -44,7 +71,8 @@ class Records(abc.ABC):
             numbers = index
         elif isinstance(index, slice):
             steps = indexing.steps(index, len(self))
-            numbers = np.arange(steps.start, steps.stop, steps.step, dtype=np.int64)
+            step = steps.step if len(steps) > 1 else 1
+            return self._batch(self._records.gather_steps(steps.start, step, len(steps)))
         elif indexing.is_listed(index) and not isinstance(index, tuple):
             numbers = indexing.positions(index, self)
             if numbers.ndim != 1:
@@ -114,6 +142,7 @@ class FixedLengthRecords(Records):
     A record is `uint8[record_bytes]`, or has the size and form of `dtype`: a structured one gives a
     dict of arrays. Records start every `hop_bytes`, or else lie end to end, and then bytes left
     over are an error unless `drop_partial`. `compression` is "auto", None, "gzip" or "zlib".
+    `cache_dir` keeps a plain local copy of each remote or compressed file.
     """
 
     def __init__(
@@ -128,6 +157,8 @@ class FixedLengthRecords(Records):
         compression: str | None = "auto",
         drop_partial: bool = False,
         mmap: bool = True,
+        cache_dir: Path | None = None,
+        storage_options: StorageOptions = None,
     ) -> None:
         if dtype is None and record_bytes is None:
             raise InvalidArgumentError("give record_bytes or dtype")
@@ -147,11 +178,18 @@ class FixedLengthRecords(Records):
             arguments.integer("hop_bytes", hop_bytes),
         )
         self._drop_partial = bool(drop_partial)
-        super().__init__(paths, compression, mmap)
+        super().__init__(
+            paths,
+            takes_folders=False,
+            compression=compression,
+            mmap=mmap,
+            cache_dir=cache_dir,
+            storage_options=storage_options,
+        )
 
     def _open(self) -> _native.Records:
         dtype = self._dtype
-        record_bytes = self._sizes[0]
+        record_bytes, header_bytes, footer_bytes, hop_bytes = self._sizes
         self._names = None if dtype is None else dtype.names
         forms: list[tuple[DType, tuple[int, ...]]]
         if dtype is None:
@@ -163,7 +201,14 @@ class FixedLengthRecords(Records):
             forms = [_form(field) for field, _ in fields]
         self._is_native = all(element == element.newbyteorder("=") for element, _ in forms)
         return _native.Records.fixed(
-            self._files, self._compression, self._mmap, self._sizes, self._drop_partial, bounds, forms
+            self._open_files(),
+            record=record_bytes,
+            headers=[header_bytes] * len(self._files),
+            footer=footer_bytes,
+            hop=hop_bytes,
+            drop_partial=self._drop_partial,
+            fields=bounds,
+            forms=forms,
         )
 
     def _batch(self, columns: list[Any]) -> Any:
@@ -190,11 +235,12 @@ def _form(dtype: DType) -> tuple[DType, tuple[int, ...]]:
 
 
 class TFRecords(Records):
-    """TFRecord files: one, a glob or a list.
+    """TFRecord files: one, a glob, a folder, `name@16` for sixteen shards, or a list of those.
 
     Without `features` a record is `bytes` and a batch a list. With a dict of `Feature`s a record is
     a dict and a batch a dict of arrays. Iteration needs no index. `len` and indexing scan the files
-    once, and `index_dir` keeps that scan. `compression` is "auto", None, "gzip" or "zlib".
+    once, and `index_dir` keeps that scan. `compression` is "auto", None, "gzip", "zlib" or "snappy".
+    `cache_dir` keeps a plain local copy of each remote or compressed file.
     """
 
     def __init__(
@@ -206,11 +252,21 @@ class TFRecords(Records):
         verify: bool = True,
         index_dir: Path | None = None,
         mmap: bool = True,
+        cache_dir: Path | None = None,
+        storage_options: StorageOptions = None,
     ) -> None:
         self._features = None if features is None else _checked_features(features)
         self._verify = bool(verify)
-        self._index_dir = None if index_dir is None else os.path.abspath(arguments.path(index_dir))
-        super().__init__(paths, compression, mmap)
+        if index_dir is not None:
+            self._index_dir = arguments.location(index_dir, storage_options).spelling
+        super().__init__(
+            paths,
+            takes_folders=True,
+            compression=compression,
+            mmap=mmap,
+            cache_dir=cache_dir,
+            storage_options=storage_options,
+        )
 
     def _open(self) -> _native.Records:
         specs = None
@@ -222,9 +278,7 @@ class TFRecords(Records):
                 specs.append((name, feature.dtype, feature._count, feature._default, feature.sequence))
                 element = np.dtype(object if feature.dtype == "bytes" else feature.dtype)
                 forms.append((element, feature.shape or ()))
-        return _native.Records.tfrecord(
-            self._files, self._compression, self._mmap, self._verify, self._index_dir, specs, forms
-        )
+        return _native.Records.tfrecord(self._open_files(), verify=self._verify, features=specs, forms=forms)
 
     def _batch(self, columns: list[Any]) -> Any:
         if self._features is None:

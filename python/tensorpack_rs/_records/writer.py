@@ -6,8 +6,8 @@ from typing import Any
 
 from .. import _native
 from .._common import arguments
-from .._common.arguments import Path
-from .._common.errors import InvalidArgumentError
+from .._common.arguments import Path, StorageOptions
+from .._common.errors import InvalidArgumentError, brief
 from .._common.publishing import Publisher
 from . import features
 
@@ -18,13 +18,21 @@ class TFRecordWriter(Publisher):
     `close()` publishes it. An exception in `with`, `abort()` or garbage collection discards it.
     """
 
-    def __init__(self, path: Path, *, compression: str | None = None, durable: bool = True) -> None:
-        path = arguments.path(path)
+    def __init__(
+        self,
+        path: Path,
+        *,
+        compression: str | None = None,
+        durable: bool = True,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        target = arguments.location(path, storage_options)
+        path = target.path
         if not compression and path.endswith(".gz"):
             warnings.warn(
                 f'{path!r} will not be compressed: pass compression="gzip"', RuntimeWarning, stacklevel=2
             )
-        self._writer = _native.RecordWriter(path, arguments.compression(compression), bool(durable))
+        self._writer = _native.RecordWriter(target, arguments.compression(compression), bool(durable))
         super().__init__(path, self._writer.abort)
 
     def write(self, record: bytes | bytearray | memoryview | Mapping[str, Any]) -> None:
@@ -48,7 +56,7 @@ class TFRecordWriter(Publisher):
             kind, values = features.infer(value)
             return name, kind, values
         except InvalidArgumentError as error:
-            raise InvalidArgumentError(f"{self._path}: feature {name!r}: {error}") from None
+            raise InvalidArgumentError(f"feature {brief(name)}: {error}")._at(self._path) from None
 
     def _publish(self) -> None:
         self._writer.finish()

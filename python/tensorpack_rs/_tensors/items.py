@@ -46,7 +46,7 @@ def prepare(
         bounds = [(first, first + size) for first, size in zip(start, array.shape, strict=True)]
         return Item(name, dtype, shape, bounds, data)
     except InvalidArgumentError as error:
-        raise InvalidArgumentError(f"{path}: tensor {name!r}: {error}") from None
+        raise error._at(path, name) from None
 
 
 def _ordered(array: Array) -> "Array | Callable[[int, int], Array]":

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from .. import _native
 from .._common import arguments, dtypes
-from .._common.arguments import Path
+from .._common.arguments import Path, StorageOptions
 from .._common.dtypes import Array
 from .._common.errors import InvalidArgumentError
 
@@ -13,15 +13,17 @@ from .._common.errors import InvalidArgumentError
 class PackedLiteralReader:
     """Reads arrays that lie end to end in a file, with no header. Pickling keeps the cursor."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = arguments.path(path)
-        self._open_reader: _native.LiteralReader | None = _native.LiteralReader(self._path, None, 0)
+    def __init__(self, path: Path, *, storage_options: StorageOptions = None) -> None:
+        self._storage = arguments.storage(storage_options)
+        reader = _native.LiteralReader(arguments.path(path), None, 0, self._storage)
+        self._path = reader.path
+        self._open_reader: _native.LiteralReader | None = reader
 
     @property
     def _reader(self) -> _native.LiteralReader:
         reader = self._open_reader
         if reader is None:
-            raise InvalidArgumentError(f"{self._path}: the file is closed")
+            raise InvalidArgumentError("the file is closed")._at(self._path)
         return reader
 
     def read(
@@ -66,9 +68,11 @@ class PackedLiteralReader:
         self.close()
 
     def __getstate__(self) -> Any:
-        return self._reader.state()
+        return *self._reader.state(), self._storage
 
     def __setstate__(self, state: Any) -> None:
-        path, stamp, cursor = state
-        self._open_reader = _native.LiteralReader(path, stamp, cursor)
-        self._path = path
+        # The first release had no storage options.
+        path, stamp, cursor, *storage = state
+        self._storage = storage[0] if storage else {}
+        self._open_reader = _native.LiteralReader(path, stamp, cursor, self._storage)
+        self._path = self._open_reader.path

@@ -7,9 +7,12 @@ import numpy as np
 
 from .. import _native
 from .._common import arguments, dtypes, indexing
-from .._common.arguments import Paths
+from .._common.arguments import Paths, StorageOptions
 from .._common.dtypes import Array
-from .._common.errors import Error, InvalidArgumentError, NotFoundError, OutOfRangeError
+from .._common.errors import DataLossError, Error, InvalidArgumentError, NotFoundError, OutOfRangeError, brief
+
+# A load starts again if a writer replaces its files meanwhile, up to this many times in all.
+_LOAD_ATTEMPTS = 10
 
 
 class TensorInfo(NamedTuple):
@@ -40,12 +43,12 @@ class TensorFile(Mapping[str, Array]):
         # A call keeps its own reference, so another thread may close the file meanwhile.
         reader = self._open_reader
         if reader is None:
-            raise InvalidArgumentError(f"{self._path}: the file is closed")
+            raise InvalidArgumentError("the file is closed")._at(self._path)
         return reader
 
     def _key(self, name: Any) -> str:
         if not arguments.is_name(name):
-            raise NotFoundError(f"{self._path}: no tensor {name!r}")
+            raise NotFoundError(f"no tensor {brief(name)}")._at(self._path)
         key: str = name
         return key
 
@@ -100,7 +103,7 @@ class TensorFile(Mapping[str, Array]):
             if out is not None and dtype in dtypes.NAMES:
                 _check_out(out, dtype, shape)
         except (InvalidArgumentError, OutOfRangeError) as error:
-            raise type(error)(f"{self._path}: tensor {name!r}: {error}") from None
+            raise error._at(self._path, name) from None
         if out is None:
             return reader.read(name, axes, shape)
         if dtype == "string":
@@ -111,7 +114,7 @@ class TensorFile(Mapping[str, Array]):
 
     def check(self) -> list[Error]:
         """Verifies every checksum, shard and slice, and lists the problems. A sound file has none."""
-        return [error for _, error in self._reader.check()]
+        return self._reader.check()
 
     @property
     def elements(self) -> Mapping[str, memoryview]:
@@ -139,11 +142,11 @@ class TensorFile(Mapping[str, Array]):
         return f"<{state} {self.format} {self._path!r}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self._reader.state(),)
+        return _reopen, (self._reader.state(), self._reader.storage)
 
 
-def _reopen(state: Any) -> TensorFile:
-    return TensorFile(_native.Reader.from_state(state))
+def _reopen(state: Any, storage: dict[str, str] | None = None) -> TensorFile:
+    return TensorFile(_native.Reader.from_state(state, storage or {}))
 
 
 def _check_out(out: object, dtype: str, shape: list[int]) -> None:
@@ -163,7 +166,7 @@ class _Elements(Mapping[str, memoryview]):
 
     def __getitem__(self, name: str) -> memoryview:
         if name not in self._names:
-            raise NotFoundError(f"{self._file._path}: no element {name!r}")
+            raise NotFoundError(f"no element {brief(name)}")._at(self._file._path)
         return self._file._reader.element(name).data
 
     def __contains__(self, name: object) -> bool:
@@ -183,12 +186,13 @@ def open(
     verify: bool = True,
     mmap: bool = True,
     preferred_shard: int | None = None,
+    storage_options: StorageOptions = None,
 ) -> TensorFile:
     """Opens a checkpoint, package, frozen graph or safetensors file, whose format its content tells.
 
     `path` may be any of a checkpoint's files, its prefix, its folder or a SavedModel's, a glob, or
     a list of V1 files. `verify=False` skips checksums. `mmap=False` uses positional reads, for
-    network mounts and for files that may shrink. `preferred_shard` is the V1 shard to try first.
+    files that may shrink. `preferred_shard` is the V1 shard to try first.
     """
     located = arguments.path(path) if arguments.is_path(path) else arguments.paths(path)
     if preferred_shard is not None:
@@ -197,16 +201,38 @@ def open(
     if preferred_shard == -1:
         preferred_shard = None
     format = None if format is None else str(format)
-    reader = _native.Reader(located, format, bool(verify), bool(mmap), preferred_shard)
+    reader = _native.Reader(
+        located,
+        format=format,
+        verify=bool(verify),
+        mmap=bool(mmap),
+        preferred_shard=preferred_shard,
+        storage=arguments.storage(storage_options),
+    )
     return TensorFile(reader)
 
 
 def load(
-    path: Paths, names: Iterable[str] | None = None, *, verify: bool = True, mmap: bool = True
+    path: Paths,
+    names: Iterable[str] | None = None,
+    *,
+    verify: bool = True,
+    mmap: bool = True,
+    storage_options: StorageOptions = None,
 ) -> dict[str, Array]:
     """Reads all the tensors, or those in `names`, into writable arrays, on all cores."""
-    with open(path, verify=verify, mmap=mmap) as file:
-        if names is None:
-            return file._reader.load(None)
-        keys = [file._key(name) for name in arguments.names(names)]
-        return file._reader.load(keys)
+    path = path if arguments.is_path(path) else arguments.paths(path)
+    wanted = None if names is None else arguments.names(names)
+
+    def load_once() -> dict[str, Array]:
+        with open(path, verify=verify, mmap=mmap, storage_options=storage_options) as file:
+            keys = None if wanted is None else [file._key(name) for name in wanted]
+            return file._reader.load(keys)
+
+    for _ in range(_LOAD_ATTEMPTS - 1):
+        try:
+            return load_once()
+        except DataLossError as error:
+            if error._cause != "Changed":
+                raise
+    return load_once()

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _native
 from .._common import arguments
-from .._common.arguments import Path
+from .._common.arguments import Path, StorageOptions
 from .._common.errors import InvalidArgumentError
 from .._common.publishing import Publisher
 from . import reader
@@ -36,7 +36,7 @@ def format_for(path: str, format: str | None) -> str:
         return str(format)
     suffix = os.path.splitext(path)[1].lower()
     if suffix == ".safetensor":
-        raise InvalidArgumentError(f"{path}: did you mean .safetensors?")
+        raise InvalidArgumentError("did you mean .safetensors?")._at(path)
     if suffix in _FOREIGN_SUFFIXES:
         raise InvalidArgumentError(
             f"{path}: {suffix} is another tool's suffix: change it, or name the format"
@@ -72,12 +72,16 @@ class Writer(Publisher):
         shard: tuple[int, int] | None = None,
         durable: bool = True,
         tf_exact: bool = False,
+        storage_options: StorageOptions = None,
     ) -> None:
-        path = arguments.path(path)
+        target = arguments.location(path, storage_options)
+        path = target.path
         if shard is not None:
             shard = _checked_shard(shard)
         format = format_for(path, format)
-        self._writer = _native.Writer(path, format, shard, bool(durable), bool(tf_exact))
+        self._writer = _native.Writer(
+            target, format=format, shard=shard, durable=bool(durable), tf_exact=bool(tf_exact)
+        )
         self._last: list[Item] = []
         self._metadata: dict[str, str] | None = None
         super().__init__(path, self._writer.abort)
@@ -95,7 +99,7 @@ class Writer(Publisher):
         with self._lock:
             self._require_open()
             if not self._writer.is_checkpoint:
-                raise InvalidArgumentError(f"{self._path}: only checkpoints hold slices")
+                raise InvalidArgumentError("only checkpoints hold slices")._at(self._path)
             self._writer.add(prepare(self._path, name, block, dtype, slice_of=(start, shape)))
 
     def add_bytes(self, name: str, data: bytes | bytearray | memoryview) -> None:
@@ -123,6 +127,7 @@ def save(
     format: str | None = None,
     durable: bool = True,
     tf_exact: bool = False,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Writes a mapping from names to arrays, all or nothing.
 
@@ -130,19 +135,23 @@ def save(
     means a package, `.safetensors` that format, and any other path V2. `durable=False` skips the
     sync to disk. `tf_exact=True` writes the very bytes that TensorFlow would.
     """
-    path = arguments.path(path)
+    shown = arguments.location(path, storage_options).path
     tensors = arguments.mapping("tensors", tensors)
-    items = [prepare(path, name, value) for name, value in tensors.items()]
-    writer = Writer(path, format=format, durable=durable, tf_exact=tf_exact)
+    items = [prepare(shown, name, value) for name, value in tensors.items()]
+    writer = Writer(path, format=format, durable=durable, tf_exact=tf_exact, storage_options=storage_options)
     writer._save(items)
 
 
-def merge_shards(path: Path) -> None:
+def merge_shards(path: Path, *, storage_options: StorageOptions = None) -> None:
     """Completes a save by `n` writers with `shard=(i, n)`: checks the set, and publishes V2's index."""
-    _native.merge_shards(arguments.path(path))
+    _native.merge_shards(arguments.location(path, storage_options))
 
 
-def pack_graph(src: Path, dst: Path, min_bytes: int = 10000) -> None:
+def pack_graph(
+    src: Path, dst: Path, min_bytes: int = 10000, *, storage_options: StorageOptions = None
+) -> None:
     """Turns a frozen graph into a package, in which constants of `min_bytes` or more are mapped regions."""
-    with reader.open(src) as graph:
-        graph._reader.pack_graph(arguments.path(dst), arguments.integer("min_bytes", min_bytes))
+    with reader.open(src, storage_options=storage_options) as graph:
+        graph._reader.pack_graph(
+            arguments.location(dst, storage_options), arguments.integer("min_bytes", min_bytes)
+        )

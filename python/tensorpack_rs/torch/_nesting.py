@@ -52,7 +52,7 @@ def read(source: _native.Reader) -> KeyPaths:
     except (ValueError, RecursionError):
         paths = None
     if not isinstance(paths, dict) or not all(map(_is_nested_path, paths.values())):
-        raise DataLossError(f"{source.path}: tensor {NESTING!r} is malformed")
+        raise DataLossError(f"tensor {NESTING!r} is malformed")._at(source.path)
     return {name: tuple(path) for name, path in paths.items()}
 
 

@@ -51,7 +51,7 @@ def _is_local(checkpoint_id: Path) -> bool:
 
 def _local(path: Path) -> str:
     if not _is_local(arguments.path(path)):
-        raise InvalidArgumentError(f"{path}: only file systems are supported")
+        raise InvalidArgumentError("only file systems are supported")._at(os.fspath(path))
     return arguments.path(path)
 
 
@@ -233,7 +233,7 @@ class StorageReader(storage.StorageReader):
                 raise UnimplementedError(f"torch has no dtype for {stored.dtype}")
             return _objects.decode(stored.tolist(), self._allow_pickle)
         except (DataLossError, UnimplementedError) as error:
-            raise type(error)(f"{source.path}: tensor {name!r}: {error}") from None
+            raise error._at(source.path, name) from None
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: Path) -> bool:

@@ -1,4 +1,4 @@
-//! NumPy arrays of any dtype, as plain bytes. All of the bindings' `unsafe` is here.
+//! NumPy arrays of any dtype, as plain bytes.
 //!
 //! Like NumPy's own functions, we work on an array's memory with the GIL let go. A reference keeps
 //! that memory in place, and a program must not change an array while another thread's call has it.
@@ -15,13 +15,14 @@ use numpy::{
 use once_cell::race::OnceBox;
 use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyTuple};
+use tensorpack_core::ensure;
 use tensorpack_core::io::Bytes;
-use tensorpack_core::memory::Plot;
+use tensorpack_core::memory::Allocation;
 use tensorpack_core::tensor::DType;
-use tensorpack_core::{ensure, err};
 
-use crate::call::Result;
+use crate::call::{Result, check_signals, detached};
+use crate::interpreter;
 
 pub type Array<'py> = Bound<'py, PyUntypedArray>;
 pub type Descr<'py> = Bound<'py, PyArrayDescr>;
@@ -40,7 +41,8 @@ impl Owner {
     /// NumPy asks for a writable buffer before it lets an array's `writeable` flag be set.
     unsafe fn __getbuffer__(this: Bound<Self>, view: *mut ffi::Py_buffer, flags: i32) -> PyResult<()> {
         let &Self { address, len, is_writable, .. } = this.get();
-        let (start, read_only) = (ptr::with_exposed_provenance_mut(address), i32::from(!is_writable));
+        let start = ptr::with_exposed_provenance_mut(address);
+        let read_only = i32::from(!is_writable);
         // SAFETY: Python passes a valid `view`, which then holds a reference to us and so to the bytes.
         match unsafe { ffi::PyBuffer_FillInfo(view, this.as_ptr(), start, len as isize, read_only, flags) } {
             0 => Ok(()),
@@ -61,11 +63,13 @@ pub fn initialize(py: Python) -> PyResult<()> {
 pub fn descr(py: Python<'_>, dtype: DType) -> Result<Descr<'_>> {
     static KNOWN: [OnceBox<Py<PyArrayDescr>>; DType::COUNT] = [const { OnceBox::new() }; DType::COUNT];
     let look_up = || -> PyResult<_> {
-        let found =
-            py.import("tensorpack_rs._common.dtypes")?.call_method1("numpy_dtype", (dtype.name(),))?;
+        let found = interpreter::call(
+            &py.import("tensorpack_rs._common.dtypes")?.getattr("numpy_dtype")?,
+            &PyTuple::new(py, [dtype.name()])?,
+        )?;
         Ok(Box::new(found.cast_into::<PyArrayDescr>()?.unbind()))
     };
-    let slot = KNOWN.get(dtype.number() as usize).ok_or_else(|| err!(Unimplemented, "unknown dtype"))?;
+    let slot = &KNOWN[dtype.number() as usize];
     Ok(slot.get_or_try_init(look_up)?.bind(py).clone())
 }
 
@@ -90,6 +94,17 @@ impl Memory {
         let start = unsafe { (*array.as_array_ptr()).fields.data.cast() };
         Ok(Self { array: array.clone().unbind(), start, len: array.len() * descr.itemsize() })
     }
+
+    fn addresses(&self) -> Range<usize> {
+        self.start.addr()..self.start.addr() + self.len
+    }
+
+    /// # Safety
+    /// The array must be writable, and no other slice of its memory may exist meanwhile.
+    unsafe fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as for `as_ref`, and the caller vouches for the rest.
+        if self.len == 0 { &mut [] } else { unsafe { std::slice::from_raw_parts_mut(self.start, self.len) } }
+    }
 }
 
 impl AsRef<[u8]> for Memory {
@@ -99,43 +114,39 @@ impl AsRef<[u8]> for Memory {
     }
 }
 
-/// An array to be filled.
-pub struct Target(Memory);
+/// A new array of zeros, which nothing else refers to until `into_array`.
+pub struct NewArray(Memory);
 
-impl Target {
-    /// A new array, whose bytes are whatever the allocator had there.
-    pub fn new(descr: Descr, shape: &[u64]) -> Result<Self> {
+impl NewArray {
+    /// From this size on the allocator may have pages that are zero already.
+    const CALLOC_BYTES: u64 = 64 << 10;
+
+    pub fn zeroed(descr: Descr, shape: &[u64]) -> Result<Self> {
+        let py = descr.py();
+        let bytes = shape.iter().fold(descr.itemsize() as u64, |bytes, &dim| bytes.saturating_mul(dim));
+        if bytes >= Self::CALLOC_BYTES {
+            let arguments = (PyTuple::new(py, shape)?, descr).into_pyobject(py)?;
+            let zeros = interpreter::call(&py.import("numpy")?.getattr("zeros")?, &arguments)?;
+            return Memory::of(zeros.cast().map_err(PyErr::from)?).map(Self);
+        }
         // SAFETY: without `data`, NumPy allocates the memory itself.
-        Memory::of(&unsafe { new_array(descr, shape, ptr::null_mut(), 0) }?).map(Self)
+        let memory = Memory::of(&unsafe { new_array(descr, shape, ptr::null_mut(), 0) }?)?;
+        // SAFETY: the array has `len` writable bytes at `start`, and no slice of them exists yet.
+        unsafe { ptr::write_bytes(memory.start, 0, memory.len) };
+        Ok(Self(memory))
     }
 
-    /// A new array, in a plot of its size.
-    pub fn in_plot(plot: Plot, descr: Descr, shape: &[u64]) -> Result<Self> {
-        let (start, len) = plot.span();
-        // SAFETY: a plot's bytes are writable and its own, and stay where they are while it lives.
-        Memory::of(&unsafe { over(Box::new(plot), start, len, descr, shape, NPY_ARRAY_WRITEABLE) }?).map(Self)
-    }
-
-    pub fn existing(array: &Array) -> Result<Self> {
-        // SAFETY: the pointer is to a live array object, and the GIL is held.
-        let flags = unsafe { (*array.as_array_ptr()).fields.flags };
-        ensure!(flags & NPY_ARRAY_WRITEABLE != 0, InvalidArgument, "the array to fill is read-only");
-        Memory::of(array).map(Self)
+    /// `allocation` has the array's size.
+    pub fn in_arena(allocation: Allocation, descr: Descr, shape: &[u64]) -> Result<Self> {
+        let (start, len) = allocation.span();
+        // SAFETY: an allocation's bytes are zeros, writable and its own, and stay put while it lives.
+        Memory::of(&unsafe { over(Box::new(allocation), start, len, descr, shape, NPY_ARRAY_WRITEABLE) }?)
+            .map(Self)
     }
 
     pub fn bytes(&mut self) -> &mut [u8] {
-        let Memory { start, len, .. } = self.0;
-        // SAFETY: as for `Memory`, and the array is writable. `&mut self` allows one slice of this
-        // target at a time, and `all_bytes` sees to it that several targets do not overlap.
-        if len == 0 { &mut [] } else { unsafe { std::slice::from_raw_parts_mut(start, len) } }
-    }
-
-    /// The bytes of all the targets at once, unless some of them share memory.
-    pub fn all_bytes(targets: &mut [Self]) -> Option<Vec<&mut [u8]>> {
-        let span = |Self(memory): &Self| memory.start.addr()..memory.start.addr() + memory.len;
-        let mut spans: Vec<Range<usize>> = targets.iter().map(span).filter(|span| !span.is_empty()).collect();
-        spans.sort_unstable_by_key(|span| span.start);
-        spans.is_sorted_by(|a, b| a.end <= b.start).then(|| targets.iter_mut().map(Self::bytes).collect())
+        // SAFETY: the array is writable, and only this value refers to it.
+        unsafe { self.0.bytes_mut() }
     }
 
     pub fn into_array(self, py: Python<'_>) -> Array<'_> {
@@ -143,9 +154,50 @@ impl Target {
     }
 }
 
+/// Has `fill` write a caller's arrays, with the GIL let go. It gets their positions and their bytes: all
+/// at once or, if some share memory as tied weights do, one at a time. With `zeroes_on_failure`, a failure
+/// leaves them all zero.
+pub fn fill_existing(
+    py: Python,
+    arrays: &[Array],
+    zeroes_on_failure: bool,
+    fill: impl Fn(Range<usize>, Vec<&mut [u8]>) -> tensorpack_core::Result<()> + Send,
+) -> Result<()> {
+    let mut memories = Vec::new();
+    for array in arrays {
+        // SAFETY: the pointer is to a live array object, and the GIL is held.
+        let flags = unsafe { (*array.as_array_ptr()).fields.flags };
+        ensure!(flags & NPY_ARRAY_WRITEABLE != 0, InvalidArgument, "the array to fill is read-only");
+        memories.push(Memory::of(array)?);
+    }
+    let mut spans: Vec<_> = memories.iter().map(Memory::addresses).filter(|span| !span.is_empty()).collect();
+    spans.sort_unstable_by_key(|span| span.start);
+    let are_disjoint = spans.is_sorted_by(|a, b| a.end <= b.start);
+    let turn = if are_disjoint { memories.len().max(1) } else { 1 };
+    let memories = &mut memories;
+    detached(py, move || {
+        let mut filled = Ok(());
+        for (number, group) in memories.chunks_mut(turn).enumerate() {
+            let positions = number * turn..number * turn + group.len();
+            // SAFETY: the arrays are writable, those of one turn share no byte, and `fill` cannot keep them.
+            filled = filled.and_then(|()| {
+                fill(positions, group.iter_mut().map(|one| unsafe { one.bytes_mut() }).collect())
+            });
+        }
+        if zeroes_on_failure && filled.is_err() {
+            for memory in memories {
+                // SAFETY: the array is writable, and this is the only slice at this moment.
+                unsafe { memory.bytes_mut() }.fill(0);
+            }
+        }
+        filled
+    })
+}
+
 /// A read-only array over `bytes`.
 pub fn view<'py>(bytes: Bytes, descr: Descr<'py>, shape: &[u64]) -> Result<Array<'py>> {
-    let (start, len) = (bytes.as_ptr().cast_mut(), bytes.len());
+    let start = bytes.as_ptr().cast_mut();
+    let len = bytes.len();
     // SAFETY: `Bytes` points into a mapping or a heap buffer, which moving it does not move.
     unsafe { over(Box::new(bytes), start, len, descr, shape, 0) }
 }
@@ -159,9 +211,10 @@ pub fn adopt<'py, T: bytemuck::Pod>(
     // Boxed first, so that nothing moves once the pointer is taken.
     let mut values = Box::new(values);
     let bytes: &mut [u8] = bytemuck::cast_slice_mut((*values).as_mut());
-    let (start, len) = (bytes.as_mut_ptr(), bytes.len());
+    let start = bytes.as_mut_ptr();
+    let len = bytes.len();
     if !start.addr().is_multiple_of(descr.alignment()) {
-        let mut aligned = Target::new(descr.clone(), shape)?;
+        let mut aligned = NewArray::zeroed(descr.clone(), shape)?;
         ensure!(aligned.0.len == len, InvalidArgument, "{len} bytes do not make an array of shape {shape:?}");
         aligned.bytes().copy_from_slice(bytes);
         return Ok(aligned.into_array(descr.py()));
@@ -179,7 +232,8 @@ pub fn strings<'py, 'a>(
 ) -> Result<Array<'py>> {
     let mut objects = Vec::new();
     objects.try_reserve_exact(values.len()).map_err(tensorpack_core::Error::from)?;
-    for value in values {
+    for (position, value) in values.enumerate() {
+        check_signals(py, position)?;
         objects.push(new_bytes(py, value)?.into_any().unbind());
     }
     let shaped = PyArray1::from_vec(py, objects).call_method1("reshape", (shape,))?;
@@ -205,7 +259,8 @@ unsafe fn over<'py>(
     shape: &[u64],
     flags: i32,
 ) -> Result<Array<'py>> {
-    let (py, element) = (descr.py(), descr.itemsize() as u64);
+    let py = descr.py();
+    let element = descr.itemsize() as u64;
     let needed = shape.iter().try_fold(element, |bytes, &dim| bytes.checked_mul(dim));
     let fits = needed == Some(len as u64) && !descr.has_object();
     ensure!(fits, InvalidArgument, "{len} bytes do not make an array of shape {shape:?}");
@@ -238,8 +293,11 @@ unsafe fn new_array<'py>(
     // returns a new array or null.
     unsafe {
         let class = npyffi::get_type_object(py, NpyTypes::PyArray_Type);
-        let (rank, dims) = (shape.len() as i32, shape.as_ptr().cast::<npy_intp>().cast_mut());
-        let (descr, strides, parent) = (descr.into_dtype_ptr(), ptr::null_mut(), ptr::null_mut());
+        let rank = shape.len() as i32;
+        let dims = shape.as_ptr().cast::<npy_intp>().cast_mut();
+        let descr = descr.into_dtype_ptr();
+        let strides = ptr::null_mut();
+        let parent = ptr::null_mut();
         let array = PY_ARRAY_API.PyArray_NewFromDescr(
             py,
             class,

@@ -4,8 +4,11 @@ use std::io::ErrorKind;
 
 use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyOSError};
 use pyo3::prelude::*;
-use tensorpack_core::runtime::interrupt;
+use pyo3::types::PyTuple;
+use tensorpack_core::runtime::{interrupt, warning};
 use tensorpack_core::{Error, Kind};
+
+use crate::interpreter;
 
 /// Lets `?` take the errors of both sides.
 pub struct Failure(Error);
@@ -37,8 +40,32 @@ impl From<Failure> for PyErr {
 }
 
 pub fn detached<T: Send>(py: Python, work: impl Send + FnOnce() -> tensorpack_core::Result<T>) -> Result<T> {
-    let poll = || Python::attach(|py| py.check_signals()).map_err(|error| Failure::from(error).0);
-    Ok(py.detach(|| interrupt::polling(poll, work))?)
+    // An interpreter that is exiting has no signals to report.
+    let poll = || Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(())).map_err(Error::external);
+    let result = py.detach(|| interrupt::polling(poll, work));
+    for message in warning::take() {
+        let warn = py.import("tensorpack_rs._common.errors")?.getattr("warn")?;
+        interpreter::call(&warn, &PyTuple::new(py, [message])?)?;
+    }
+    Ok(result?)
+}
+
+/// Calls Python from within `detached`. Only the thread that Python called us on may do this.
+pub fn call_back<T>(
+    function: &Py<PyAny>,
+    arguments: impl for<'py> IntoPyObject<'py, Output = Bound<'py, PyTuple>, Error = PyErr>,
+    convert: impl FnOnce(Bound<PyAny>) -> Result<T>,
+) -> tensorpack_core::Result<T> {
+    let called = Python::try_attach(|py| {
+        convert(interpreter::call(function.bind(py), &arguments.into_pyobject(py)?)?)
+    });
+    Ok(called.ok_or_else(Error::cancelled)??)
+}
+
+/// Hears Ctrl-C now and then, in a loop that makes many objects.
+#[inline]
+pub fn check_signals(py: Python, position: usize) -> PyResult<()> {
+    if position % 4096 == 4095 { py.check_signals() } else { Ok(()) }
 }
 
 /// An error as a value, for the calls that list problems instead of raising.

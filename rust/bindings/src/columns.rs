@@ -7,7 +7,7 @@ use pyo3::types::PyList;
 use tensorpack_core::records::{Batch, Column, Values};
 
 use crate::arrays;
-use crate::call::Result;
+use crate::call::{Result, check_signals};
 
 /// A column's dtype, and the shape of one of its rows.
 pub type Form = (Py<PyArrayDescr>, Vec<u64>);
@@ -18,7 +18,10 @@ pub fn to_python<'py>(py: Python<'py>, batch: Batch, forms: Option<&[Form]>) -> 
     let list = PyList::empty(py);
     let Some(forms) = forms else {
         if let Some(Column { values: Values::Bytes(records), .. }) = batch.columns.first() {
-            records.iter().try_for_each(|record| list.append(arrays::new_bytes(py, record)?))?;
+            for (position, record) in records.iter().enumerate() {
+                check_signals(py, position)?;
+                list.append(arrays::new_bytes(py, record)?)?;
+            }
         }
         return Ok(list);
     };
@@ -35,7 +38,9 @@ fn column_to_python<'py>(
     form: &Form,
 ) -> Result<Bound<'py, PyAny>> {
     let rows = column.offsets.last().and_then(|offsets| offsets.last()).map_or(len as u64, |&end| end as u64);
-    let (descr, shape) = (form.0.bind(py).clone(), [&[rows], &form.1[..]].concat());
+    let (descr, row_shape) = form;
+    let descr = descr.bind(py).clone();
+    let shape = [&[rows], &row_shape[..]].concat();
     let values = match column.values {
         Values::Plain(values) => arrays::adopt(values, descr, &shape),
         Values::Int64(values) => arrays::adopt(values, descr, &shape),

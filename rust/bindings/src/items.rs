@@ -6,23 +6,55 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList};
 use tensorpack_core::formats::{Item, Payload};
 use tensorpack_core::io::Visitor;
+use tensorpack_core::runtime::parallel;
 use tensorpack_core::tensor::{DType, Region};
 use tensorpack_core::{Error, ensure};
 
-use crate::arrays::{Array, Memory};
-use crate::call::Result;
+use crate::arrays::Memory;
+use crate::call::{Result, call_back};
 
-/// The name, dtype, whole shape, a slice's bounds, and the elements in row-major order.
+/// Python's `Item`.
 #[derive(FromPyObject)]
-pub struct ItemSpec<'py>(String, String, Vec<u64>, Option<Vec<(u64, u64)>>, Bound<'py, PyAny>);
+pub struct ItemSpec<'py>(
+    /// The name.
+    String,
+    /// The dtype.
+    String,
+    /// The shape of the whole tensor.
+    Vec<u64>,
+    /// A slice's bounds.
+    Option<Vec<(u64, u64)>>,
+    /// The elements in row-major order: a contiguous array, a list of `bytes`, or a function that gives a run.
+    Bound<'py, PyAny>,
+);
+
+/// Items, and whether writing them calls back into Python.
+pub struct Items {
+    items: Vec<Item<'static>>,
+    calls_python: bool,
+}
+
+impl Items {
+    pub fn new(specs: Vec<ItemSpec>) -> Result<Self> {
+        let calls_python = specs.iter().any(|spec| spec.4.is_callable());
+        Ok(Self { items: specs.into_iter().map(ItemSpec::into_item).collect::<Result<_>>()?, calls_python })
+    }
+
+    /// Python is called from no thread of ours, since the interpreter does not wait for those at exit.
+    pub fn write<T>(self, write: impl FnOnce(Vec<Item<'static>>) -> T) -> T {
+        if self.calls_python { parallel::as_worker(|| write(self.items)) } else { write(self.items) }
+    }
+}
 
 impl ItemSpec<'_> {
-    /// The elements are a contiguous array, a list of `bytes`, or a function that gives a run of them.
     pub fn into_item(self) -> Result<Item<'static>> {
         let Self(name, dtype, shape, bounds, data) = self;
-        let (dtype, mut offsets) = (DType::from_name(&dtype)?, Vec::new());
-        let sliced = |bounds: Vec<_>| Region(bounds.into_iter().map(|(start, stop)| start..stop).collect());
-        let region = bounds.map_or_else(|| Region::whole(&shape), sliced);
+        let dtype = DType::from_name(&dtype)?;
+        let region = match bounds {
+            Some(bounds) => Region(bounds.into_iter().map(|(start, stop)| start..stop).collect()),
+            None => Region::whole(&shape),
+        };
+        let mut offsets = Vec::new();
         let payload: Box<dyn Payload> = if let Ok(array) = data.cast() {
             Box::new(Memory::of(array)?)
         } else if let Ok(strings) = data.cast() {
@@ -32,10 +64,6 @@ impl ItemSpec<'_> {
         };
         Ok(Item { name, dtype, shape: shape.into(), region, offsets, payload })
     }
-}
-
-pub fn into_items(specs: Vec<ItemSpec>) -> Result<Vec<Item<'static>>> {
-    specs.into_iter().map(ItemSpec::into_item).collect()
 }
 
 fn join(strings: &Bound<PyList>, offsets: &mut Vec<u64>) -> Result<Vec<u8>> {
@@ -50,7 +78,7 @@ fn join(strings: &Bound<PyList>, offsets: &mut Vec<u64>) -> Result<Vec<u8>> {
     Ok(joined)
 }
 
-/// Elements that Python makes a run at a time, on whichever thread is writing them.
+/// Elements that Python makes a run at a time.
 struct Produced {
     produce: Py<PyAny>,
     element: u64,
@@ -58,11 +86,10 @@ struct Produced {
 
 impl Payload for Produced {
     fn with_bytes(&self, range: Range<u64>, visit: Visitor) -> tensorpack_core::Result<()> {
-        let (first, stop) = (range.start / self.element, range.end.div_ceil(self.element));
-        let run = Python::attach(|py| {
-            let run = self.produce.call1(py, (first, stop))?;
-            Memory::of(&run.extract::<Array>(py).map_err(PyErr::from)?)
-        })?;
+        let first = range.start / self.element;
+        let stop = range.end.div_ceil(self.element);
+        let run =
+            call_back(&self.produce, (first, stop), |run| Memory::of(run.cast().map_err(PyErr::from)?))?;
         let is_as_asked = run.as_ref().len() as u64 == (stop - first) * self.element;
         ensure!(is_as_asked, InvalidArgument, "the data changed while it was being written");
         let start = first * self.element;

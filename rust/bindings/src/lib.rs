@@ -3,32 +3,23 @@
 mod arrays;
 mod call;
 mod columns;
+mod files;
+mod interpreter;
+mod inventory;
 mod items;
 mod literal;
 mod loader;
+mod memory_store;
 mod reader;
 mod record_writer;
 mod records;
 mod writer;
 
-use std::path::PathBuf;
-
 use pyo3::prelude::*;
-use tensorpack_core::io::Stamp;
-use tensorpack_core::{formats, open, runtime, save};
+use tensorpack_core::{formats, open, runtime};
 
 use call::{Result, detached};
-
-/// A file's size and modification time, as pickles hold them.
-type PickledStamp = Option<(u64, i64)>;
-
-fn pickle_stamp(stamp: Option<Stamp>) -> PickledStamp {
-    stamp.map(|stamp| (stamp.size, stamp.modified_nanos))
-}
-
-fn unpickle_stamp(stamp: PickledStamp) -> Option<Stamp> {
-    stamp.map(|(size, modified_nanos)| Stamp { size, modified_nanos })
-}
+use files::PyLocation;
 
 #[pyfunction]
 fn set_threads(cap: usize) {
@@ -41,13 +32,8 @@ fn inflation_limit(compressed_size: u64) -> u64 {
 }
 
 #[pyfunction]
-fn merge_shards(py: Python, path: PathBuf) -> Result<()> {
-    detached(py, || save::merge_shards(&path))
-}
-
-#[pyfunction]
-fn latest_checkpoint(py: Python, state: PathBuf) -> Result<Option<std::ffi::OsString>> {
-    Ok(detached(py, || open::latest_checkpoint(&state))?.map(PathBuf::into_os_string))
+fn latest_checkpoint(py: Python, state: &PyLocation) -> Result<Option<PyLocation>> {
+    Ok(detached(py, || open::latest_checkpoint(&state.0))?.map(PyLocation))
 }
 
 /// The key and name of each variable in an object graph, and whether it is optimizer state.
@@ -63,27 +49,30 @@ mod _native {
 
     #[pymodule_export]
     use super::{
-        inflation_limit, latest_checkpoint,
+        files::{InputFile, OutputFile, PyLocation},
+        inflation_limit,
+        inventory::Inventory,
+        latest_checkpoint,
         literal::LiteralReader,
         loader::{Prefetcher, Schedule},
-        merge_shards, object_graph_variables,
+        memory_store::{MemoryStore, Request},
+        object_graph_variables,
         reader::Reader,
         record_writer::RecordWriter,
-        records::{Cursor, Records},
+        records::{Cursor, RecordFiles, Records},
         set_threads,
-        writer::{StagedFile, Writer, check_item, save_shards},
+        writer::{Writer, check_item, merge_shards, save_shards},
     };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
     #[pymodule_export]
     const IS_OPTIMIZED: bool = !cfg!(debug_assertions);
-    #[pymodule_export]
-    const MAX_INFLATED_BYTES: u64 = tensorpack_core::io::cache::MAX_INFLATED_BYTES;
 
     #[pymodule_init]
     fn init(module: &Bound<PyModule>) -> PyResult<()> {
         tensorpack_core::initialize();
+        super::interpreter::abort_uploads_at_exit();
         super::arrays::initialize(module.py())
     }
 }

@@ -63,9 +63,11 @@ pub struct Prefetcher {
 #[pymethods]
 impl Prefetcher {
     #[new]
-    fn new(records: Py<Records>, schedule: &Schedule, depth: usize) -> Self {
-        let prefetcher = loader::Prefetcher::new(records.get().records.clone(), schedule.0.clone(), depth, 0);
-        Self { prefetcher: Some(prefetcher), records }
+    fn new(py: Python, records: Py<Records>, schedule: &Schedule, depth: usize) -> Result<Self> {
+        let core_records = records.get().records.clone();
+        let prefetcher =
+            detached(py, || loader::Prefetcher::new(core_records, schedule.0.clone(), depth, 0))?;
+        Ok(Self { prefetcher: Some(prefetcher), records })
     }
 
     fn advance<'py>(&mut self, py: Python<'py>) -> Result<Option<Bound<'py, PyList>>> {

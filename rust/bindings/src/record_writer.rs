@@ -1,7 +1,5 @@
 //! A writer of TFRecord files.
 
-use std::path::PathBuf;
-
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use tensorpack_core::err;
@@ -12,7 +10,7 @@ use tensorpack_core::records::tfrecord::TfRecordWriter;
 
 use crate::arrays::Memory;
 use crate::call::{Result, detached};
-use crate::writer::closed;
+use crate::files::{PyLocation, closed};
 
 /// The values of one feature.
 pub enum FeatureValues {
@@ -59,7 +57,7 @@ pub struct RecordWriter(Option<TfRecordWriter>);
 #[pymethods]
 impl RecordWriter {
     #[new]
-    fn new(py: Python, path: PathBuf, compression: &str, durable: bool) -> Result<Self> {
+    fn new(py: Python, target: &PyLocation, compression: &str, durable: bool) -> Result<Self> {
         let compression = match compression {
             "none" => None,
             "gzip" => Some(Compression::Gzip),
@@ -72,7 +70,7 @@ impl RecordWriter {
                 .into());
             }
         };
-        detached(py, || TfRecordWriter::create(&path, compression, durable).map(Some).map(Self))
+        detached(py, || TfRecordWriter::create(&target.0, compression, durable).map(Some).map(Self))
     }
 
     fn write(&mut self, py: Python, record: &[u8]) -> Result<()> {

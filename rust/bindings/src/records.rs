@@ -6,18 +6,21 @@ use std::sync::Arc;
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::PyList;
-use tensorpack_core::io::Source;
-use tensorpack_core::records::example::{Feature, Kind, Schema, Survey};
+use pyo3::types::{PyBytes, PyList};
+use tensorpack_core::loader;
+use tensorpack_core::open::{self, FolderMeans};
+use tensorpack_core::records::example::{Feature, Kind, Schema};
 use tensorpack_core::records::tfrecord::{self, TfRecords};
-use tensorpack_core::records::{self, Batch, FixedLayout, FixedRecords, RecordFile, Step, Values};
-use tensorpack_core::store::paths;
+use tensorpack_core::records::{
+    self, Batch, Detector, FileOptions, FixedLayout, FixedRecords, Indices, RecordFile, Step,
+};
+use tensorpack_core::store::{Location, StorageOptions};
 
 use crate::arrays::{Array, Memory};
 use crate::call::{Result, detached, to_object};
 use crate::columns::{self, Form};
+use crate::files::{Stamp, reopen, spelling_of};
 use crate::record_writer::FeatureValues;
-use crate::{PickledStamp, pickle_stamp, unpickle_stamp};
 
 #[pyclass(frozen, module = "tensorpack_rs._native")]
 pub struct Records {
@@ -28,27 +31,79 @@ pub struct Records {
 }
 
 /// A file as `resolve` found it: its path, its label in keys, and its stamp.
-type File = (OsString, String, PickledStamp);
+type File = (OsString, String, Option<Stamp>);
 /// The name, kind, values a row, default, and whether it is a feature list.
 type FeatureSpec<'py> = (String, String, Option<usize>, Option<Bound<'py, PyAny>>, bool);
 /// The name, whether it is a feature list, its kinds, the records that have it, and its fewest and most values.
 type Surveyed = (String, bool, Vec<&'static str>, u64, Option<(usize, usize)>);
 
-fn open(
-    files: Vec<File>,
-    compression: &str,
+/// The files of a set, with the options that both kinds of records have.
+#[pyclass(frozen, module = "tensorpack_rs._native")]
+pub struct RecordFiles {
+    sources: Vec<open::Labelled>,
+    compression: String,
     mmap: bool,
-    detect: records::Detector,
-) -> tensorpack_core::Result<Vec<RecordFile>> {
-    let open = |(path, label, stamp): File| {
-        RecordFile::new(
-            Source::again(path.as_ref(), unpickle_stamp(stamp), mmap)?,
-            label,
-            compression,
-            detect,
-        )
-    };
-    files.into_iter().map(open).collect()
+    cache_dir: Option<Location>,
+    index_dir: Option<Location>,
+}
+
+#[pymethods]
+impl RecordFiles {
+    /// The files that these paths mean now. A folder means the TFRecord files in and under it, if any.
+    #[staticmethod]
+    fn resolve(
+        py: Python,
+        paths: Vec<PathBuf>,
+        takes_folders: bool,
+        storage: StorageOptions,
+    ) -> Result<Vec<File>> {
+        let folder_means = if takes_folders { FolderMeans::TfRecords } else { FolderMeans::Nothing };
+        let files = detached(py, || open::record_files(&paths, folder_means, &storage))?;
+        Ok(files
+            .into_iter()
+            .map(|file| (spelling_of(&file.source), file.label, Stamp::of(&file.source)))
+            .collect())
+    }
+
+    #[new]
+    #[pyo3(signature = (files, *, compression, mmap, cache_dir, index_dir, storage))]
+    fn new(
+        py: Python,
+        files: Vec<File>,
+        compression: String,
+        mmap: bool,
+        cache_dir: Option<PathBuf>,
+        index_dir: Option<PathBuf>,
+        storage: StorageOptions,
+    ) -> Result<Self> {
+        detached(py, || {
+            let mut sources = Vec::new();
+            for (path, label, stamp) in files {
+                sources.push(open::Labelled { source: reopen(path, stamp, mmap, &storage)?, label });
+            }
+            let parse =
+                |folder: Option<PathBuf>| folder.map(|folder| Location::parse(&folder, &storage)).transpose();
+            Ok(Self {
+                sources,
+                compression,
+                mmap,
+                cache_dir: parse(cache_dir)?,
+                index_dir: parse(index_dir)?,
+            })
+        })
+    }
+}
+
+impl RecordFiles {
+    fn of_kind(&self, kind: &str, detect: Detector) -> Result<Vec<Arc<RecordFile>>> {
+        let mut options =
+            FileOptions::new(kind, &self.compression, detect, self.mmap, self.cache_dir.clone())?;
+        options.index_dir = self.index_dir.clone();
+        let options = Arc::new(options);
+        let open =
+            |file: &open::Labelled| RecordFile::new(file.source.clone(), file.label.clone(), options.clone());
+        Ok(self.sources.iter().map(open).map(Arc::new).collect())
+    }
 }
 
 fn feature((name, kind, len, default, sequence): FeatureSpec) -> Result<Feature> {
@@ -64,70 +119,58 @@ fn feature((name, kind, len, default, sequence): FeatureSpec) -> Result<Feature>
 
 #[pymethods]
 impl Records {
-    /// The files that these paths and globs mean now.
+    /// A field is its bounds in a record.
     #[staticmethod]
-    fn resolve(py: Python, paths: Vec<PathBuf>) -> Result<Vec<File>> {
-        detached(py, || {
-            let mut files = Vec::new();
-            for given in &paths {
-                for (path, label) in records::expand(given)? {
-                    let stamp = pickle_stamp(Source::file(&path, false)?.stamp());
-                    files.push((path.into(), label, stamp));
-                }
-            }
-            Ok(files)
-        })
-    }
-
-    /// `sizes` are those of a record, the header, the footer and the hop. A field is its bounds in a record.
-    #[staticmethod]
+    #[pyo3(signature = (files, *, record, headers, footer, hop, drop_partial, fields, forms))]
     #[expect(clippy::too_many_arguments, reason = "they are the options of FixedLengthRecords")]
     fn fixed(
-        py: Python,
-        files: Vec<File>,
-        compression: &str,
-        mmap: bool,
-        sizes: (u64, u64, u64, u64),
+        files: &RecordFiles,
+        record: u64,
+        headers: Vec<u64>,
+        footer: u64,
+        hop: u64,
         drop_partial: bool,
         fields: Vec<(usize, usize)>,
         forms: Vec<Form>,
     ) -> Result<Self> {
-        let ((record, header, footer, hop), fields) =
-            (sizes, fields.into_iter().map(|(start, end)| start..end));
-        let layout = FixedLayout { record, header, footer, hop, drop_partial, fields: fields.collect() };
-        let records = detached(py, || {
-            FixedRecords::new(open(files, compression, mmap, FixedRecords::detect)?, layout)
-        })?;
-        Ok(Self { records: Arc::new(records), indexed: None, forms: Some(forms) })
+        let fields = fields.into_iter().map(|(start, end)| start..end).collect();
+        let layout = FixedLayout { record, headers, footer, hop, drop_partial, fields };
+        let records = Arc::new(FixedRecords::new(files.of_kind("fixed", FixedRecords::detect)?, layout)?);
+        Ok(Self { records, indexed: None, forms: Some(forms) })
     }
 
     #[staticmethod]
-    #[expect(clippy::too_many_arguments, reason = "they are the options of TFRecords")]
+    #[pyo3(signature = (files, *, verify, features, forms))]
     fn tfrecord(
-        py: Python,
-        files: Vec<File>,
-        compression: &str,
-        mmap: bool,
+        files: &RecordFiles,
         verify: bool,
-        index_dir: Option<PathBuf>,
         features: Option<Vec<FeatureSpec>>,
         forms: Option<Vec<Form>>,
     ) -> Result<Self> {
         let features =
             features.map(|specs| specs.into_iter().map(feature).collect::<Result<_>>()).transpose()?;
-        let index_dir = index_dir.as_deref().map(paths::absolute).transpose()?;
-        let files = detached(py, || open(files, compression, mmap, tfrecord::detect))?;
-        let records = Arc::new(TfRecords::new(files, features.map(Schema::new), verify, index_dir));
+        let records = Arc::new(TfRecords::new(
+            files.of_kind("tfrecord", tfrecord::detect)?,
+            features.map(Schema::new),
+            verify,
+        ));
         Ok(Self { records: records.clone(), indexed: Some(records), forms })
+    }
+
+    /// Refuses options that cannot be right for the files, as far as that is cheap to see.
+    fn check_options(&self, py: Python) -> Result<()> {
+        detached(py, || self.records.check_options())
     }
 
     fn export_index(&self, py: Python) -> Option<Vec<Vec<u8>>> {
         py.detach(|| self.indexed.as_ref()?.export_index())
     }
 
-    fn adopt_index(&self, py: Python, index: Vec<Bound<pyo3::types::PyBytes>>) {
+    fn adopt_index(&self, py: Python, index: Vec<Bound<PyBytes>>) {
         let index: Vec<_> = index.iter().map(|encoded| encoded.as_bytes()).collect();
-        py.detach(|| self.indexed.iter().for_each(|records| records.adopt_index(&index)));
+        if let Some(records) = &self.indexed {
+            py.detach(|| records.adopt_index(&index));
+        }
     }
 
     fn count(&self, py: Python) -> Result<u64> {
@@ -138,28 +181,31 @@ impl Records {
         detached(py, || self.records.counts()?.per_file())
     }
 
-    /// The size on disk of the files that are compressed.
-    fn compressed_bytes(&self, py: Python) -> Result<u64> {
-        let size = |file: &RecordFile| if file.compression()?.is_some() { file.source.size() } else { Ok(0) };
-        detached(py, || self.records.files().iter().map(size).sum())
+    fn inflates_repeatedly(&self, py: Python) -> Result<bool> {
+        detached(py, || loader::inflates_repeatedly(&*self.records))
     }
 
     fn key(&self, py: Python, index: i64) -> Result<String> {
-        detached(py, || self.records.key(self.records.counts()?.resolve(index)?))
+        detached(py, || Ok(self.records.locate(&[self.records.counts()?.resolve(index)?])?[0].key()))
     }
 
     /// `indices` is a contiguous array of int64.
     fn gather<'py>(&self, py: Python<'py>, indices: Array) -> Result<Bound<'py, PyList>> {
         let indices = Memory::of(&indices)?;
         let batch = detached(py, || {
-            let (counts, given) = (self.records.counts()?, indices.as_ref().as_chunks().0);
-            let mut resolved = Vec::new();
-            resolved.try_reserve_exact(given.len())?;
-            for index in given {
-                resolved.push(counts.resolve(i64::from_le_bytes(*index))?);
-            }
-            self.records.gather(&resolved)
+            records::gather(&*self.records, Indices::Listed(indices.as_ref().as_chunks().0))
         })?;
+        self.to_python(py, batch)
+    }
+
+    fn gather_steps<'py>(
+        &self,
+        py: Python<'py>,
+        first: i64,
+        step: i64,
+        count: u64,
+    ) -> Result<Bound<'py, PyList>> {
+        let batch = detached(py, || records::gather(&*self.records, Indices::Steps { first, step, count }))?;
         self.to_python(py, batch)
     }
 
@@ -167,24 +213,8 @@ impl Records {
     /// `describe` them, how many are no Example and what the others hold.
     #[expect(clippy::type_complexity, reason = "it is a Python tuple")]
     fn survey(&self, py: Python, describe: bool) -> Result<(u64, Vec<Py<PyAny>>, u64, Vec<Surveyed>)> {
-        let (mut survey, mut count, mut damage) = (Survey::default(), 0, Vec::new());
-        detached(py, || {
-            let mut cursor = records::Cursor::new(self.records.clone(), true);
-            while let Some(step) = cursor.advance()? {
-                match step {
-                    Step::Lost(error) => damage.push(error),
-                    Step::Records(Batch { len, columns }) => {
-                        count += len as u64;
-                        if let Some(Values::Bytes(payloads)) =
-                            columns.first().filter(|_| describe).map(|at| &at.values)
-                        {
-                            payloads.iter().for_each(|payload| survey.add(payload));
-                        }
-                    }
-                }
-            }
-            Ok(())
-        })?;
+        let records::Salvaged { count, damage, survey } =
+            detached(py, || records::salvage_all(&self.records, describe))?;
         let features = survey.features.into_iter().map(|((sequence, name), seen)| {
             (name, sequence, seen.kinds.into_iter().map(Kind::name).collect(), seen.records, seen.lengths)
         });

@@ -1,9 +1,12 @@
 //! One tensor of a catalog, and the pieces that it is stored in.
 
+use std::ops::Range;
+
 use once_cell::race::OnceBox;
 use smallvec::{SmallVec, smallvec};
 
-use super::{Encoding, Stored};
+use super::stored::{Encoding, Stored};
+use crate::io::Source;
 use crate::runtime::interrupt;
 use crate::tensor::{DType, Dims, Region, RegionSet, Storage};
 use crate::{Cause, Error, Result};
@@ -15,7 +18,7 @@ pub struct Entry {
     /// Each lies within `shape`. That they are disjoint is checked before the first read.
     pub pieces: SmallVec<[Piece; 1]>,
     /// Why the tensor, though listed, cannot be read.
-    pub problem: Option<Box<Error>>,
+    pub problem: Option<Error>,
     lookup: OnceBox<Result<RegionSet>>,
 }
 
@@ -31,10 +34,30 @@ pub enum Place {
 }
 
 pub trait Locator: Send + Sync {
+    fn source(&self) -> &Source;
+
+    /// The bytes of `source` that `locate` is likely to read.
+    fn ranges_needed(&self, entry: &Entry) -> Vec<Range<u64>>;
+
     fn locate(&self, entry: &Entry) -> Result<Stored>;
 }
 
 impl Piece {
+    pub fn source(&self) -> &Source {
+        match &self.place {
+            Place::Known(stored) => &stored.source,
+            Place::Deferred(locator, _) => locator.source(),
+        }
+    }
+
+    /// What finds its bytes, if they have yet to be found.
+    pub fn pending_locator(&self) -> Option<&dyn Locator> {
+        match &self.place {
+            Place::Deferred(locator, found) if found.get().is_none() => Some(&**locator),
+            _ => None,
+        }
+    }
+
     pub fn stored(&self, entry: &Entry) -> Result<&Stored> {
         match &self.place {
             Place::Known(stored) => Ok(stored),
@@ -55,9 +78,9 @@ impl Entry {
         Self { pieces, ..Self::new(name, dtype, shape) }
     }
 
-    /// The first problem is the one that is kept.
-    pub fn spoil(&mut self, problem: Error) {
-        self.problem.get_or_insert_with(|| Box::new(problem));
+    /// Keeps the tensor listed, but unreadable. The first problem is the one that is kept.
+    pub fn mark_unreadable(&mut self, problem: Error) {
+        self.problem.get_or_insert(problem);
     }
 
     pub fn elements(&self) -> u64 {
@@ -75,7 +98,7 @@ impl Entry {
 
     pub fn require_readable(&self) -> Result<()> {
         if let Some(problem) = &self.problem {
-            return Err(Error::clone(problem));
+            return Err(problem.clone());
         }
         let dtype = self.dtype;
         ensure!(dtype.storage() != Storage::Opaque, Unimplemented, "values of dtype {dtype} cannot be read");
@@ -116,8 +139,8 @@ impl Entry {
     /// Fails unless the pieces make up the tensor exactly.
     pub fn require_cover(&self) -> Result<()> {
         self.require_disjoint()?;
-        let (saved, all) =
-            (self.pieces.iter().map(|piece| piece.region.elements()).sum::<u64>(), self.elements());
+        let saved: u64 = self.pieces.iter().map(|piece| piece.region.elements()).sum();
+        let all = self.elements();
         if saved != all {
             return Err(
                 err!(DataLoss, "only {saved} of its {all} elements were saved").because(Cause::NotSaved)

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use once_cell::race::OnceBox;
 
-use crate::encoding::varint;
-use crate::io::{Bytes, CHUNK_BYTES, Checksum, Source};
-use crate::runtime::parallel::{self, chunks};
+use crate::encoding::crc;
+use crate::io::cache::Slot;
+use crate::io::{Bytes, Checksum, Source};
 use crate::tensor::DType;
-use crate::{Context, Result};
+use crate::{Context, Result, proto};
 
 #[derive(Clone)]
 pub struct Stored {
@@ -25,11 +25,13 @@ pub enum Encoding {
     /// Row-major little-endian elements.
     Plain,
     BigEndian,
-    /// One packed run of varints, with places to start decoding at once they have been counted.
-    Varints(Arc<OnceBox<Vec<Mark>>>),
+    /// One packed run of varints, with its seek points once they have been counted.
+    Varints(Arc<OnceBox<Vec<SeekPoint>>>),
     /// A whole `TensorProto`. In a graph, too few values are `padded` with the last one.
     Message {
         padded: bool,
+        /// Its numbers, kept from the first read of a part for those that follow.
+        decoded: Arc<Slot<Vec<u8>>>,
     },
     /// Strings in a graph's plain content: a varint length each, then all their bytes.
     ContentStrings,
@@ -46,18 +48,34 @@ pub enum Encoding {
     },
 }
 
+impl Encoding {
+    pub fn message(padded: bool) -> Self {
+        Self::Message { padded, decoded: Arc::default() }
+    }
+
+    /// Whether each element has a place of its own, so that any can be read without the others.
+    pub fn is_fixed_width(&self) -> bool {
+        matches!(self, Self::Plain | Self::BigEndian)
+    }
+}
+
 /// An element's number, and the offset in the source where its varint starts.
 #[derive(Clone, Copy)]
-pub struct Mark {
+pub struct SeekPoint {
     pub element: u64,
     pub offset: u64,
 }
 
 impl Stored {
-    /// Plain bytes, with their own checksum if there is one.
-    pub fn plain(source: &Arc<Source>, range: Range<u64>, masked_crc: Option<u32>) -> Self {
-        let checksum = masked_crc.map(|masked| Arc::new(Checksum::new(range.clone(), masked)));
-        Self { source: source.clone(), range, encoding: Encoding::Plain, checksum }
+    /// Plain bytes with no checksum.
+    pub fn plain(source: &Arc<Source>, range: Range<u64>) -> Self {
+        Self { source: source.clone(), range, encoding: Encoding::Plain, checksum: None }
+    }
+
+    /// The same bytes, with a checksum of their own.
+    pub fn with_checksum(self, masked_crc: u32, blocks: Option<&proto::BlockChecksums>) -> Self {
+        let checksum = Checksum::new(self.range.clone(), masked_crc).with_blocks(blocks);
+        Self { checksum: Some(Arc::new(checksum)), ..self }
     }
 
     pub fn size(&self) -> u64 {
@@ -73,17 +91,26 @@ impl Stored {
         self.pending().map_or(Ok(()), |checksum| checksum.verify(&self.source))
     }
 
+    /// All its bytes. Those that have to be read are read once, and verified in memory.
     pub fn bytes(&self, verify: bool) -> Result<Bytes> {
         self.source.require(&self.range)?;
-        if verify {
-            self.verify()?;
+        let handle = self.source.handle()?;
+        let Some(checksum) = self.pending().filter(|_| verify) else {
+            return handle.share(self.range.clone());
+        };
+        if handle.in_memory().is_some() {
+            checksum.verify(&self.source)?;
+            return handle.share(self.range.clone());
         }
-        self.source.share(self.range.clone())
+        let covered = handle.share(checksum.range.clone())?;
+        checksum.conclude(crc::of(&covered))?;
+        let start = (self.range.start - checksum.range.start) as usize;
+        Ok(covered.slice(start..start + self.size() as usize))
     }
 
     /// Names the file and the tensor in an error.
     #[inline]
-    pub fn blame<T>(&self, name: &str, result: Result<T>) -> Result<T> {
+    pub fn context<T>(&self, name: &str, result: Result<T>) -> Result<T> {
         result.in_tensor(name).in_file(self.source.path())
     }
 
@@ -95,36 +122,10 @@ impl Stored {
         let fits = match self.encoding {
             Encoding::Plain | Encoding::BigEndian => size == elements * dtype.size(),
             // The graph's parser has bounded these.
-            Encoding::Message { padded: true } => true,
+            Encoding::Message { padded: true, .. } => true,
             _ => size >= elements,
         };
         ensure!(fits, DataLoss, "{size} stored bytes do not make {elements} elements of {dtype}");
         Ok(())
-    }
-
-    /// For varints: a mark about every `CHUNK_BYTES`, from the first element to one past the last.
-    pub fn marks(&self, elements: u64) -> Result<&[Mark]> {
-        let Encoding::Varints(marks) = &self.encoding else { return Ok(&[]) };
-        let count = || {
-            let handle = self.source.handle()?;
-            let counted =
-                parallel::map(chunks(self.range.clone(), CHUNK_BYTES), self.size(), |chunk, scratch| {
-                    let bytes = handle.read_with(chunk.clone(), scratch)?;
-                    let last_end = bytes.iter().rposition(|&byte| byte < 0x80);
-                    let last_end = last_end
-                        .ok_or_else(|| err!(DataLoss, "malformed values at offset {}", chunk.start))?;
-                    Ok((varint::count(bytes) as u64, chunk.start + last_end as u64 + 1))
-                })?;
-            let mut last = Mark { element: 0, offset: self.range.start };
-            let mut marks = vec![last];
-            for (count, offset) in counted {
-                last = Mark { element: last.element + count, offset };
-                marks.push(last);
-            }
-            let (found, is_complete) = (last.element, last.offset == self.range.end);
-            ensure!(found == elements && is_complete, DataLoss, "expected {elements} values, found {found}");
-            Ok(Box::new(marks))
-        };
-        marks.get_or_try_init(count).map(Vec::as_slice)
     }
 }

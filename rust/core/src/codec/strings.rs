@@ -20,7 +20,9 @@ pub fn put_checked_length(out: &mut Vec<u8>, len: u64, big_endian: bool) {
 pub fn split_after_lengths(bytes: &[u8], elements: u64, gap: usize) -> Result<(Vec<Range<usize>>, &[u8])> {
     let malformed =
         || err!(DataLoss, "the lengths of {elements} strings do not add up to {} bytes", bytes.len());
-    let (mut rest, mut spans, mut total) = (bytes, Vec::new(), 0usize);
+    let mut rest = bytes;
+    let mut spans = Vec::new();
+    let mut total = 0usize;
     spans.try_reserve_exact(bytes.len().min(elements as usize))?;
     for _ in 0..elements {
         let end =

@@ -58,6 +58,10 @@ pub fn mask(crc: u32) -> u32 {
     crc.rotate_right(15).wrapping_add(0xA282_EAD8)
 }
 
+pub fn unmask(masked: u32) -> u32 {
+    masked.wrapping_sub(0xA282_EAD8).rotate_left(15)
+}
+
 /// Every checksum comparison goes through here, so that a fuzzer can get past them all.
 #[inline]
 pub fn matches(masked: u32, crc: u32) -> bool {

@@ -1,59 +1,91 @@
 //! Finds every problem of a catalog, without holding its tensors in memory.
 
+use std::collections::HashSet;
 use std::path::Path;
 
-use super::copy::verify_pieces;
+use super::locate::locate_pieces;
+use super::seek_points::seek_points;
 use super::strings;
+use super::verify::{hold_encoded, verify_pieces};
 use crate::catalog::{Catalog, Encoding, Entry, Piece};
 use crate::codec::values;
 use crate::runtime::interrupt;
 use crate::tensor::{DType, Storage};
-use crate::{Context, Error, Kind, Result};
+use crate::{Cause, Context, Error, Kind, Result};
 
-pub struct Problem {
-    /// The tensor that it makes unreadable, if it is about one.
-    pub tensor: Option<String>,
-    pub error: Error,
-}
+/// Tensors of about this much are verified together. What was held to locate them is then still there.
+const GROUP_BYTES: u64 = 64 << 20;
 
-/// `path` names the checkpoint in errors that belong to none of its files.
-pub fn check(catalog: &Catalog, path: &Path) -> Result<Vec<Problem>> {
-    let mut problems: Vec<_> =
-        catalog.gaps.iter().map(|gap| Problem { tensor: None, error: gap.clone() }).collect();
-    // All cores settle the sound checksums. The loop below then repeats only those that failed.
-    let pieces =
-        catalog.known().iter().flat_map(|entry| entry.pieces.iter().map(move |piece| (entry, piece)));
-    verify_pieces(
-        &pieces.filter_map(|(entry, piece)| Some((entry, piece.stored(entry).ok()?))).collect::<Vec<_>>(),
-    )?;
-
-    for entry in catalog.known() {
-        interrupt::check()?;
-        let whole = entry.problem.as_deref().cloned().map_or_else(|| entry.require_cover(), Err);
-        let pieces = entry.pieces.iter().map(|piece| check_piece(entry, piece));
-        for verdict in std::iter::once(whole.in_tensor(&entry.name).in_file(path)).chain(pieces) {
-            match verdict {
-                // A value that is beyond us is no damage.
-                Ok(()) => {}
-                Err(error) if error.kind == Kind::Unimplemented => {}
-                Err(error) if !error.is_about_content() => return Err(error),
-                Err(error) => problems.push(Problem { tensor: Some(entry.name.clone()), error }),
-            }
-        }
+/// `path` names the checkpoint in errors that belong to none of its files. `advance` hears how many
+/// more elements have been checked.
+pub fn check(
+    catalog: &Catalog,
+    path: &Path,
+    mut advance: impl FnMut(u64) -> Result<()>,
+) -> Result<Vec<Error>> {
+    let mut problems = catalog.gaps.clone();
+    let mut rest = catalog.known();
+    while !rest.is_empty() {
+        let (group, later) = rest.split_at(group_len(rest));
+        check_group(group, path, &mut problems)?;
+        advance(group.iter().map(Entry::elements).fold(0, u64::saturating_add))?;
+        rest = later;
     }
     // Elements that are no tensor of the catalog still have checksums.
     if problems.is_empty() {
         for (name, element) in &catalog.elements {
-            let verdict = element.verify().at(|| format!("element {name:?}")).in_file(path);
-            problems.extend(verdict.err().map(|error| Problem { tensor: None, error }));
+            note(element.verify().at(|| format!("element {name:?}")).in_file(path), &mut problems)?;
         }
     }
-    problems.dedup_by(|a, b| a.error.to_string() == b.error.to_string());
-    Ok(problems)
+    Ok(once_for_each_file(problems, !catalog.gaps.is_empty()))
+}
+
+fn group_len(entries: &[Entry]) -> usize {
+    let mut bytes = 0u64;
+    let fills_group = |entry: &Entry| {
+        bytes = bytes.saturating_add(entry.elements() * entry.dtype.size().max(1));
+        bytes >= GROUP_BYTES
+    };
+    entries.iter().position(fills_group).map_or(entries.len(), |last| last + 1)
+}
+
+fn check_group(entries: &[Entry], path: &Path, problems: &mut Vec<Error>) -> Result<()> {
+    let pieces = entries.iter().flat_map(|entry| entry.pieces.iter().map(move |piece| (entry, piece)));
+    locate_pieces(pieces.clone())?;
+    let located: Vec<_> =
+        pieces.filter_map(|(entry, piece)| Some((entry, piece.stored(entry).ok()?))).collect();
+    let _pinned = hold_encoded(located.iter().map(|&(_, stored)| stored))?;
+    // One fetch settles the sound checksums. The loop below then repeats only those that failed.
+    verify_pieces(&located)?;
+
+    for entry in entries {
+        interrupt::check()?;
+        let whole = match &entry.problem {
+            Some(problem) => Err(problem.clone()),
+            None => entry.require_cover(),
+        };
+        note(whole.in_tensor(&entry.name).in_file(path), problems)?;
+        for piece in &entry.pieces {
+            note(check_piece(entry, piece), problems)?;
+        }
+    }
+    Ok(())
+}
+
+/// Lists damage. A value that is beyond us is none, and a failure to reach the bytes ends the check.
+fn note(verdict: Result<()>, problems: &mut Vec<Error>) -> Result<()> {
+    match verdict {
+        Err(error) if error.kind == Kind::Unimplemented => {}
+        Err(error) if error.is_about_content() => problems.push(error),
+        other => other?,
+    }
+    Ok(())
 }
 
 fn check_piece(entry: &Entry, piece: &Piece) -> Result<()> {
-    let (stored, elements, dtype) = (piece.stored(entry)?, piece.region.elements(), entry.dtype);
+    let stored = piece.stored(entry)?;
+    let elements = piece.region.elements();
+    let dtype = entry.dtype;
     let inspect = || {
         if let Encoding::BundleVariants { masked_crc } = stored.encoding {
             return strings::verify_variants(stored, elements, masked_crc);
@@ -65,13 +97,39 @@ fn check_piece(entry: &Entry, piece: &Piece) -> Result<()> {
         stored.verify()?;
         match stored.encoding {
             _ if dtype == DType::STRING => strings::split(stored, elements, true).map(drop),
-            Encoding::Message { padded } => {
+            Encoding::Message { padded, .. } => {
                 let found = values::decode_numbers(dtype, &stored.bytes(false)?)?.len() as u64 / dtype.size();
                 ensure!(padded || found == elements, DataLoss, "expected {elements} values, found {found}");
                 Ok(())
             }
-            _ => stored.marks(elements).map(drop),
+            _ => seek_points(stored, elements).map(drop),
         }
     };
-    stored.blame(&entry.name, inspect())
+    stored.context(&entry.name, inspect())
+}
+
+/// A file that is missing, cut or something else altogether is one problem, however many tensors it
+/// held. So is a shard that could not be listed, whose slices are then absent from their tensors.
+fn once_for_each_file(problems: Vec<Error>, has_gaps: bool) -> Vec<Error> {
+    let is_of_file = |error: &Error| {
+        use Cause::{CutShort, Empty, ErrorPage, Foreign, Gzipped, LfsPointer, MissingFile};
+        matches!(
+            error.cause,
+            Some(CutShort | Empty | ErrorPage | Foreign | Gzipped | LfsPointer | MissingFile)
+        )
+    };
+    let mut kept: Vec<Error> = Vec::new();
+    let mut files = HashSet::new();
+    for problem in problems {
+        let is_repeated = if is_of_file(&problem) {
+            !files.insert(problem.path.clone())
+        } else {
+            let is_same = |last: &Error| last.tensor == problem.tensor && last.message == problem.message;
+            has_gaps && problem.cause == Some(Cause::NotSaved) || kept.last().is_some_and(is_same)
+        };
+        if !is_repeated {
+            kept.push(problem);
+        }
+    }
+    kept
 }

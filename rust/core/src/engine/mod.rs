@@ -2,10 +2,18 @@
 
 mod check;
 mod copy;
+mod execute;
+mod locate;
 mod plan;
+mod seek_points;
 mod strings;
+mod task;
+mod verify;
 
-pub use check::{Problem, check};
-pub use copy::{Verify, fill, refill};
-pub use plan::Plan;
+pub use check::check;
+pub use execute::{fill, refill};
+pub use locate::locate_pieces;
+pub use plan::{Plan, has_all, plan, view};
 pub use strings::Strings;
+pub use task::Verify;
+pub use verify::verify;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use smallvec::SmallVec;
 
-use super::copy::verify_pieces;
+use super::locate::locate_pieces;
 use crate::catalog::{Entry, Piece, Stored};
 use crate::io::Bytes;
 use crate::tensor::{Dims, Overlap, Region, Selection, check_shape};
@@ -26,68 +26,86 @@ pub(super) struct Part<'a> {
     pub overlap: Overlap,
 }
 
-impl<'a> Plan<'a> {
-    /// Plans to read `selection`, or the whole tensor. `path` names the checkpoint in errors.
-    pub fn new(entry: &'a Entry, selection: Option<&Selection>, path: &Path) -> Result<Self> {
-        let shape = selection.map_or_else(|| entry.shape.clone(), Selection::shape);
-        let mut plan = Self { entry, shape, parts: SmallVec::new() };
-        entry.require_readable().in_tensor(&entry.name).in_file(path)?;
-        match (&entry.pieces[..], selection) {
-            ([piece], None) if piece.region.is_whole(&entry.shape) && entry.elements() > 0 => {
-                plan.add(piece, Overlap::whole(entry.elements()))?;
-            }
-            _ => {
-                for (piece, overlap) in overlaps(entry, selection).in_tensor(&entry.name).in_file(path)? {
-                    plan.add(piece, overlap)?;
-                }
-            }
-        }
-        Ok(plan)
-    }
-
+impl Plan<'_> {
     pub fn elements(&self) -> u64 {
         self.shape.iter().product()
     }
 
-    /// Verifies the checksums of numbers now, so that later reads of parts need not.
-    pub fn verify(&self) -> Result<()> {
-        let pieces: Vec<_> = self.parts.iter().map(|part| (self.entry, part.stored)).collect();
-        verify_pieces(&pieces)?.into_iter().collect()
-    }
-
-    fn add(&mut self, piece: &'a Piece, overlap: Overlap) -> Result<()> {
-        let (stored, elements) = (piece.stored(self.entry)?, piece.region.elements());
-        stored.blame(&self.entry.name, stored.require_room(self.entry.dtype, elements))?;
-        self.parts.push(Part { stored, elements, overlap });
-        Ok(())
+    /// The size of a result of numbers.
+    pub fn bytes(&self) -> u64 {
+        self.elements() * self.entry.dtype.size()
     }
 }
 
-fn overlaps<'a>(entry: &'a Entry, selection: Option<&Selection>) -> Result<Vec<(&'a Piece, Overlap)>> {
+/// Plans to read a selection of each tensor, or all of it. `path` names the checkpoint in errors.
+pub fn plan<'a>(requests: &[(&'a Entry, Option<&Selection>)], path: &Path) -> Result<Vec<Plan<'a>>> {
+    let mut needed = Vec::with_capacity(requests.len());
+    for (number, &(entry, selection)) in requests.iter().enumerate() {
+        let add = |piece, overlap| needed.push((number, piece, overlap));
+        for_each_overlap(entry, selection, add).in_tensor(&entry.name).in_file(path)?;
+    }
+    locate_pieces(needed.iter().map(|&(number, piece, _)| (requests[number].0, piece)))?;
+
+    let mut plans = Vec::with_capacity(requests.len());
+    for &(entry, selection) in requests {
+        let shape = selection.map_or_else(|| entry.shape.clone(), Selection::shape);
+        plans.push(Plan { entry, shape, parts: SmallVec::new() });
+    }
+    for (number, piece, overlap) in needed {
+        let plan = &mut plans[number];
+        let stored = piece.stored(plan.entry)?;
+        let elements = piece.region.elements();
+        stored.context(&plan.entry.name, stored.require_room(plan.entry.dtype, elements))?;
+        plan.parts.push(Part { stored, elements, overlap });
+    }
+    Ok(plans)
+}
+
+/// Whether the entry's pieces hold all that is asked for.
+pub fn has_all(entry: &Entry, selection: Option<&Selection>) -> bool {
+    for_each_overlap(entry, selection, |_, _| {}).is_ok()
+}
+
+fn for_each_overlap<'a>(
+    entry: &'a Entry,
+    selection: Option<&Selection>,
+    mut visit: impl FnMut(&'a Piece, Overlap),
+) -> Result<()> {
+    entry.require_readable()?;
+    if let ([piece], None) = (&entry.pieces[..], selection)
+        && piece.region.is_whole(&entry.shape)
+        && entry.elements() > 0
+    {
+        visit(piece, Overlap::whole(entry.elements()));
+        return Ok(());
+    }
     let everything = Selection::from(&Region::whole(&entry.shape));
     let selection = selection.unwrap_or(&everything);
-    let (bounds, shape) = (selection.bounds(&entry.shape)?, selection.shape());
+    let bounds = selection.bounds(&entry.shape)?;
+    let shape = selection.shape();
     check_shape(&shape, entry.dtype).map_err(|error| error.with_kind(Kind::InvalidArgument))?;
-    let pieces = entry.pieces_meeting(&bounds)?.into_iter();
-    let overlaps: Vec<_> =
-        pieces.filter_map(|piece| Some((piece, Overlap::new(&piece.region, selection)?))).collect();
-    let saved: u64 = overlaps.iter().map(|(_, overlap)| overlap.elements()).sum();
+    let mut saved = 0;
+    for piece in entry.pieces_meeting(&bounds)? {
+        if let Some(overlap) = Overlap::new(&piece.region, selection) {
+            saved += overlap.elements();
+            visit(piece, overlap);
+        }
+    }
     let wanted: u64 = shape.iter().product();
     if saved != wanted {
-        return Err(err!(DataLoss, "only {saved} of the {wanted} elements asked for in {bounds} were saved")
-            .because(Cause::NotSaved));
+        let error = err!(DataLoss, "only {saved} of the {wanted} elements asked for in {bounds} were saved");
+        return Err(error.because(Cause::NotSaved));
     }
-    Ok(overlaps)
+    Ok(())
 }
 
-impl Entry {
-    /// The mapped bytes of the whole tensor, if they can serve as the array itself.
-    pub fn view(&self, verify: bool) -> Result<Option<Bytes>> {
-        let Some(stored) = self.viewable() else { return Ok(None) };
-        let bytes = stored.require_room(self.dtype, self.elements()).and_then(|()| stored.bytes(verify));
-        let bytes = stored.blame(&self.name, bytes)?;
-        // Stray high bits in a sub-byte type have to be cleared, which takes a copy.
-        let has_stray_bits = |mask: u8| bytes.iter().fold(0, |all, byte| all | byte) & !mask != 0;
-        Ok((!self.dtype.value_mask().is_some_and(has_stray_bits)).then_some(bytes))
-    }
+/// The mapped bytes of a whole tensor, if they can serve as the array itself.
+pub fn view(entry: &Entry, verify: bool) -> Result<Option<Bytes>> {
+    let Some(stored) = entry.viewable() else { return Ok(None) };
+    stored.source.require_unchanged()?;
+    let bytes = stored.require_room(entry.dtype, entry.elements()).and_then(|()| stored.bytes(verify));
+    let bytes = stored.context(&entry.name, bytes)?;
+    // Stray high bits in a sub-byte type have to be cleared, which takes a copy.
+    let has_stray_bits = |mask: u8| bytes.iter().fold(0, |all, byte| all | byte) & !mask != 0;
+    Ok((!entry.dtype.value_mask().is_some_and(has_stray_bits)).then_some(bytes))
 }

@@ -22,8 +22,7 @@ pub struct Strings {
 
 impl Strings {
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
-        let find = |&[piece, start, end]: &[usize; 3]| self.pieces.get(piece)?.get(start..end);
-        self.elements.iter().map(move |element| find(element).unwrap_or_default())
+        self.elements.iter().map(|&[piece, start, end]| &self.pieces[piece][start..end])
     }
 }
 
@@ -32,10 +31,11 @@ impl Plan<'_> {
         let mut strings = Strings { pieces: Vec::new(), elements: zeroed(self.elements() as usize)? };
         for (number, part) in self.parts.iter().enumerate() {
             interrupt::check()?;
-            let (bytes, start, spans) = part.stored.blame(&self.entry.name, part.strings(verify))?;
+            let (bytes, start, spans) = part.stored.context(&self.entry.name, part.strings(verify))?;
             part.overlap.for_each_run(&(0..part.elements), |from, to, len| {
-                let slots = strings.elements.iter_mut().skip(to as usize).take(len as usize);
-                for (slot, index) in slots.zip(from as usize..) {
+                let slots = &mut strings.elements[to as usize..(to + len) as usize];
+                for (slot, index) in slots.iter_mut().zip(from as usize..) {
+                    // A graph's constant repeats its last string, or else an empty one.
                     let span = spans.get(index).or(spans.last()).unwrap_or(&(0..0));
                     *slot = [number, span.start - start, span.end - start];
                 }
@@ -51,15 +51,16 @@ type Spans<'a> = Cow<'a, [Range<usize>]>;
 impl Part<'_> {
     /// Bytes that hold the strings wanted, their offset in the piece, and where each string lies in that.
     fn strings(&self, verify: bool) -> Result<(Bytes, usize, Spans<'_>)> {
-        let (stored, is_whole) = (self.stored, self.overlap.elements() == self.elements);
+        let stored = self.stored;
+        let is_whole = self.overlap.elements() == self.elements;
         let (Encoding::BundleStrings { spans, .. }, false) = (&stored.encoding, is_whole) else {
             return split(stored, self.elements, verify).map(|(bytes, spans)| (bytes, 0, spans.into()));
         };
         let spans =
             spans.get_or_try_init(|| split(stored, self.elements, verify).map(|(_, spans)| spans.into()))?;
         let wanted = self.overlap.span();
-        let start = spans.get(wanted.start as usize).map_or(0, |first| first.start);
-        let end = spans.get(wanted.end as usize - 1).map_or(start, |last| last.end);
+        let start = spans[wanted.start as usize].start;
+        let end = spans[wanted.end as usize - 1].end;
         let bytes =
             stored.source.share(stored.range.start + start as u64..stored.range.start + end as u64)?;
         Ok((bytes, start, Cow::Borrowed(spans)))
@@ -82,7 +83,7 @@ pub(super) fn split(stored: &Stored, elements: u64, verify: bool) -> Result<(Byt
             spans
         }
         Encoding::ContentStrings => split_after_lengths(&bytes, elements, 0)?.0,
-        Encoding::Message { padded } => {
+        Encoding::Message { padded, .. } => {
             let values = wire::repeated(&bytes, STRING_FIELD).map(|value| Ok(wire::range_in(&bytes, value?)));
             let spans = values.collect::<Result<Vec<_>>>()?;
             let found = spans.len() as u64;
@@ -97,7 +98,8 @@ pub(super) fn split(stored: &Stored, elements: u64, verify: bool) -> Result<(Byt
 /// Each element is a varint length, a message and four bytes. The checksum widens the length to 64 bits.
 pub(super) fn verify_variants(stored: &Stored, elements: u64, masked_crc: u32) -> Result<()> {
     let bytes = stored.bytes(false)?;
-    let (mut rest, mut so_far) = (&*bytes, 0);
+    let mut rest = &*bytes;
+    let mut so_far = 0;
     for _ in 0..elements {
         let element = varint::take(&mut rest)
             .and_then(|len| Some((len, rest.split_off(..len.checked_add(4)? as usize)?)));

@@ -1,63 +1,78 @@
 //! The names of a checkpoint's files.
-
-use std::path::{Path, PathBuf};
+//!
+//! ```text
+//! V1          <base>-00001-of-00003
+//! V2          <prefix>.index   <prefix>.data-00001-of-00003
+//! V2, until its shards are merged   <prefix>.part-00001-of-00003
+//! ```
 
 use crate::Result;
-use crate::store::paths::{self, with_suffix};
+use crate::io::Listing;
+use crate::store::Location;
 
 /// The names have room for five digits.
 pub const MAX_SHARDS: u32 = 100_000;
 
+#[derive(Clone)]
 pub struct Shard {
-    pub base: PathBuf,
+    pub base: Location,
     pub number: u32,
     pub count: u32,
 }
 
 impl Shard {
-    pub fn path(&self) -> PathBuf {
-        path(&self.base, self.number, self.count)
+    pub fn parse(file: &Location) -> Option<Self> {
+        let (rest, count) = file.name().to_str()?.rsplit_once("-of-")?;
+        let (base, number) = rest.rsplit_once('-')?;
+        let parsed =
+            Self { base: file.with_name(base), number: number.parse().ok()?, count: count.parse().ok()? };
+        let is_valid = parsed.number < parsed.count && parsed.count <= MAX_SHARDS;
+        (is_valid && parsed.location().name() == file.name()).then_some(parsed)
+    }
+
+    /// The shards of `base` that exist, of any count.
+    pub fn list(listing: &Listing, base: &Location) -> Result<Vec<Self>> {
+        let shards = listing.extending(base)?.into_iter().filter_map(|file| Self::parse(&file));
+        Ok(shards.filter(|shard| shard.base.name() == base.name()).collect())
+    }
+
+    pub fn location(&self) -> Location {
+        shard(&self.base, self.number, self.count)
     }
 }
 
-pub fn path(base: &Path, number: u32, count: u32) -> PathBuf {
-    paths::with_suffix(base, &format!("-{number:05}-of-{count:05}"))
+pub fn shard(base: &Location, number: u32, count: u32) -> Location {
+    base.with_suffix(&format!("-{number:05}-of-{count:05}"))
 }
 
-pub fn parse(file: &Path) -> Option<Shard> {
-    let (rest, count) = file.file_name()?.to_str()?.rsplit_once("-of-")?;
-    let (base, number) = rest.rsplit_once('-')?;
-    let shard =
-        Shard { base: file.with_file_name(base), number: number.parse().ok()?, count: count.parse().ok()? };
-    (shard.number < shard.count && shard.count <= MAX_SHARDS && shard.path() == file).then_some(shard)
+pub fn all_shards(base: &Location, count: u32) -> Vec<Location> {
+    (0..count).map(|number| shard(base, number, count)).collect()
 }
 
-/// The shards of `base` that exist, of any count.
-pub fn list(base: &Path) -> Result<Vec<Shard>> {
-    let siblings = paths::list(paths::folder_of(base), base.file_name().unwrap_or_default())?;
-    Ok(siblings.iter().filter_map(|file| parse(file)).filter(|shard| shard.base == base).collect())
+pub fn index(prefix: &Location) -> Location {
+    prefix.with_suffix(".index")
 }
 
-pub const INDEX_SUFFIX: &str = ".index";
-pub const DATA_SUFFIX: &str = ".data";
-
-pub fn index_path(prefix: &Path) -> PathBuf {
-    with_suffix(prefix, INDEX_SUFFIX)
+pub fn data_base(prefix: &Location) -> Location {
+    prefix.with_suffix(".data")
 }
 
-pub fn data_path(prefix: &Path, shard: u32, count: u32) -> PathBuf {
-    path(&with_suffix(prefix, DATA_SUFFIX), shard, count)
+pub fn data(prefix: &Location, number: u32, count: u32) -> Location {
+    shard(&data_base(prefix), number, count)
 }
 
-/// The prefix, if `path` is named as one of a bundle's files.
-pub fn prefix_of(path: &Path) -> Option<PathBuf> {
-    let shard_base = parse(path).map(|shard| shard.base);
-    let (path, suffix) = shard_base.as_deref().map_or((path, INDEX_SUFFIX), |base| (base, DATA_SUFFIX));
-    (path.extension()? == suffix.trim_start_matches('.')).then(|| path.with_extension(""))
+pub fn part_base(prefix: &Location) -> Location {
+    prefix.with_suffix(".part")
 }
 
-pub const PART_SUFFIX: &str = ".part";
+pub fn part(prefix: &Location, number: u32, count: u32) -> Location {
+    shard(&part_base(prefix), number, count)
+}
 
-pub fn part_path(prefix: &Path, shard: u32, count: u32) -> PathBuf {
-    path(&with_suffix(prefix, PART_SUFFIX), shard, count)
+/// The prefix, if `file` is named as a bundle's index or data.
+pub fn prefix_of(file: &Location) -> Option<Location> {
+    match Shard::parse(file) {
+        Some(shard) => shard.base.without_extension("data"),
+        None => file.without_extension("index"),
+    }
 }

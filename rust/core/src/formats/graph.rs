@@ -13,7 +13,6 @@ use std::sync::Arc;
 
 use prost::Message;
 
-use super::package;
 use crate::catalog::{Catalog, Encoding, Entry, Stored, name_from_bytes};
 use crate::codec::values;
 use crate::encoding::varint;
@@ -29,6 +28,9 @@ pub const MAX_GRAPH_BYTES: u64 = 1 << 31;
 const MAX_EXPANSION_BYTES: u64 = 1 << 30;
 /// What one string costs in memory beside its bytes.
 const STRING_OVERHEAD: u64 = 64;
+
+/// Starts the name of each element of a package, by which a mapped constant refers to it.
+pub const REGION_PREFIX: &str = "memmapped_package://";
 
 pub const NODE: u64 = 1;
 const NAME: u64 = 1;
@@ -87,7 +89,7 @@ impl<'a> Node<'a> {
         // A varint field: its tag and its value take one byte each.
         let dtype_value = [(VALUE_DTYPE << 3) as u8, dtype.number() as u8];
         put_attribute(&mut node, "dtype", &dtype_value);
-        let region = format!("{}{element}", package::PREFIX);
+        let region = format!("{}{element}", REGION_PREFIX);
         put_attribute(&mut node, "memory_region_name", &wire::field(VALUE_BYTES, region.as_bytes()));
         let shape = shape_to_proto(shape).encode_to_vec();
         put_attribute(&mut node, "shape", &wire::field(VALUE_SHAPE, &shape));
@@ -139,7 +141,7 @@ fn is_printable(text: &[u8]) -> bool {
 
 /// A frozen graph that is a whole file.
 pub fn read(source: &Arc<Source>) -> Result<Catalog> {
-    let graph = Stored::plain(source, 0..source.size()?, None);
+    let graph = Stored::plain(source, 0..source.size()?);
     let (entries, _) = constants(&graph, &BTreeMap::new()).at(|| "not a whole GraphDef (cut short?)")?;
     let mut catalog = Catalog::new(entries)?;
     catalog.graph = Some(graph);
@@ -162,6 +164,8 @@ pub fn constants(graph: &Stored, elements: &BTreeMap<String, Stored>) -> Result<
         interrupt::check()?;
         let node = Node::parse(node?)?;
         if node.is_inline_constant() || node.is_mapped_constant() {
+            // An entry takes about this many bytes of a header that was not compressed.
+            graph.source.require_plausible_metadata(32 * entries.len() as u64)?;
             let name = node.name()?;
             let entry = if node.is_inline_constant() { parser.inline(&node) } else { parser.mapped(&node) };
             entries.push(entry.in_tensor(&name)?);
@@ -190,7 +194,7 @@ impl Parser<'_> {
         let encoding = match content {
             Some(_) if dtype == DType::STRING => Encoding::ContentStrings,
             Some(_) => Encoding::Plain,
-            None => Encoding::Message { padded: true },
+            None => Encoding::message(true),
         };
         let range = self.range_in_file(content.unwrap_or(tensor));
         let stored = Stored { range, encoding, ..self.graph.clone() };
@@ -215,10 +219,13 @@ impl Parser<'_> {
         let region = wire::last(node.attribute("memory_region_name")?, VALUE_BYTES)?;
         let region = name_from_bytes(region.unwrap_or_default())?;
 
-        let found = region.strip_prefix(package::PREFIX).and_then(|name| self.elements.get_key_value(name));
+        let found = region.strip_prefix(REGION_PREFIX).and_then(|name| self.elements.get_key_value(name));
         let Some((name, element)) = found else {
             let mut entry = Entry::new(node.name()?, dtype, shape);
-            entry.spoil(err!(DataLoss, "its value is in region {region:?}, which this file does not hold"));
+            entry.mark_unreadable(err!(
+                DataLoss,
+                "its value is in region {region:?}, which this file does not hold"
+            ));
             return Ok(entry);
         };
         self.used_elements.push(name.clone());
@@ -236,7 +243,7 @@ impl Parser<'_> {
     fn charge(&mut self, entry: &mut Entry, bytes: u64) {
         match self.budget.checked_sub(bytes) {
             Some(left) => self.budget = left,
-            None => entry.spoil(err!(
+            None => entry.mark_unreadable(err!(
                 Unimplemented,
                 "it would expand to {bytes} bytes, and a graph's constants may outgrow it by 1 GiB at most"
             )),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::Result;
-use crate::io::{Output, ReadAt, Visitor};
+use crate::io::{BlockCrcs, Output, ReadAt, Visitor};
 use crate::tensor::{DType, Dims, Region};
 
 /// Row-major little-endian elements, which need not all be in memory at once.
@@ -32,8 +32,14 @@ pub struct Item<'a> {
 impl<'a> Item<'a> {
     /// A whole tensor of numbers.
     pub fn whole(name: &str, dtype: DType, shape: &[u64], payload: impl Payload + 'a) -> Self {
-        let (name, region, payload) = (name.to_owned(), Region::whole(shape), Box::new(payload));
-        Self { name, dtype, shape: shape.into(), region, offsets: Vec::new(), payload }
+        Self {
+            name: name.to_owned(),
+            dtype,
+            shape: shape.into(),
+            region: Region::whole(shape),
+            offsets: Vec::new(),
+            payload: Box::new(payload),
+        }
     }
 
     /// Where this element starts in the payload.
@@ -50,13 +56,13 @@ impl<'a> Item<'a> {
         elements.map(|element| self.offset(element + 1) - self.offset(element))
     }
 
-    /// Writes the payload as it is, and returns its CRC.
-    pub fn write(&self, output: &mut Output) -> Result<u32> {
+    /// Writes the payload as it is.
+    pub fn write(&self, output: &mut Output) -> Result<BlockCrcs> {
         self.write_range(0..self.size(), output)
     }
 
     /// Each thread checksums a block, and then writes it while it is still in its cache.
-    pub fn write_range(&self, Range { start, end }: Range<u64>, output: &mut Output) -> Result<u32> {
+    pub fn write_range(&self, Range { start, end }: Range<u64>, output: &mut Output) -> Result<BlockCrcs> {
         let parts =
             output.blocks(end - start).map(|at| (start + at.start..start + at.end, at.end - at.start));
         output.write_parts(parts.collect(), |range, _, visit| self.payload.with_bytes(range, visit))

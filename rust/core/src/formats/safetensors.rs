@@ -7,10 +7,10 @@ use std::sync::Arc;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
-use super::Item;
+use super::item::Item;
 use crate::catalog::{Catalog, Entry, Stored, name_from_bytes};
+use crate::io::Staged;
 use crate::io::{Output, ReadAt, Source};
-use crate::store::publish::Staged;
 use crate::tensor::{DType, Dims, check_shape};
 use crate::{Context, Result};
 
@@ -49,9 +49,11 @@ pub fn read(source: &Arc<Source>) -> Result<Catalog> {
     let handle = source.handle()?;
     let start = 8 + u64::from_le_bytes(handle.read_array(0)?);
     source.require(&(8..start))?;
+    source.require_plausible_metadata(start)?;
     let header: Metadata = serde_json::from_slice(&handle.read(8..start)?)
         .map_err(|error| err!(DataLoss, "damaged header: {error}"))?;
-    let (end, size) = (start.saturating_add(header.data_len() as u64), handle.size());
+    let end = start.saturating_add(header.data_len() as u64);
+    let size = handle.size();
     // In a file that is too short, the tensors before the cut still read.
     ensure!(size <= end, DataLoss, "the header accounts for {end} bytes, but the file has {size}");
 
@@ -62,12 +64,7 @@ pub fn read(source: &Arc<Source>) -> Result<Catalog> {
         check_shape(&shape, dtype).in_tensor(&name)?;
         let [first, last] =
             [info.data_offsets.0, info.data_offsets.1].map(|at| start.saturating_add(at as u64));
-        Ok(Entry::whole(
-            name_from_bytes(name.as_bytes())?,
-            dtype,
-            shape,
-            Stored::plain(source, first..last, None),
-        ))
+        Ok(Entry::whole(name_from_bytes(name.as_bytes())?, dtype, shape, Stored::plain(source, first..last)))
     };
     let mut catalog = Catalog::new(header.tensors().into_iter().map(entry).collect::<Result<_>>()?)?;
     catalog.metadata = header.metadata().clone().map(BTreeMap::from_iter);
@@ -94,9 +91,11 @@ pub fn write(
     // The format allows no gaps. With the widest elements first, every tensor is aligned all the same.
     let mut ordered: Vec<_> = items.iter().collect();
     ordered.sort_by_key(|item| (Reverse(item.dtype.size()), &item.name));
-    let (mut infos, mut end) = (Vec::new(), 0);
+    let mut infos = Vec::new();
+    let mut end = 0;
     for item in &ordered {
-        let (shape, start) = (item.shape.iter().map(|&dim| dim as usize).collect(), end);
+        let shape = item.shape.iter().map(|&dim| dim as usize).collect();
+        let start = end;
         end += item.size() as usize;
         infos.push((
             item.name.clone(),

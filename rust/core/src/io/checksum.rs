@@ -1,75 +1,119 @@
 //! A stored CRC32C over a range of a source, verified at most once.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::{CHUNK_BYTES, Handle, Source, TASK_BYTES};
-use crate::Result;
+use super::blocks::Blocks;
+use super::fetch::{self, Request};
+use super::sizes::TASK_BYTES;
+use super::source::Source;
 use crate::encoding::crc;
-use crate::runtime::parallel::{self, chunks};
+use crate::runtime::fork::ForkSafe;
+use crate::runtime::parallel::chunks;
+use crate::{Result, proto};
 
 pub struct Checksum {
     pub range: Range<u64>,
     masked: u32,
     passed: AtomicBool,
+    blocks: Option<Box<Blocks>>,
+    /// The end and the CRC of each part that has been `note`d, by its start.
+    noted: ForkSafe<BTreeMap<u64, (u64, u32)>>,
 }
+
+/// A part of a checksum's range, with its CRC if that is known.
+type Segment = (Range<u64>, Option<u32>);
 
 impl Checksum {
     pub fn new(range: Range<u64>, masked: u32) -> Self {
-        Self { range, masked, passed: AtomicBool::new(false) }
+        Self { range, masked, passed: AtomicBool::new(false), blocks: None, noted: ForkSafe::default() }
+    }
+
+    pub fn with_blocks(mut self, stored: Option<&proto::BlockChecksums>) -> Self {
+        self.blocks = stored.and_then(|stored| Blocks::new(stored, self.size())).map(Box::new);
+        self
     }
 
     pub fn has_passed(&self) -> bool {
         self.passed.load(Relaxed)
     }
 
+    /// The block checksums, if there are any that can stand in for this one.
+    pub fn blocks(&self) -> Option<&Blocks> {
+        self.blocks.as_deref().filter(|blocks| blocks.add_up_to(self.masked, self.size()))
+    }
+
     /// Compares with the CRC that the caller found over `range`.
     #[inline]
-    pub fn settle(&self, found: u32) -> Result<()> {
+    pub fn conclude(&self, found: u32) -> Result<()> {
         crc::expect(self.masked, found)
             .map_err(|error| error.at(format!("bytes {:?}", self.range)).at_offset(self.range.start))?;
         self.passed.store(true, Relaxed);
         Ok(())
     }
 
+    /// Takes the CRC of a part that has been read anyway, so that `verify` need not read it again.
+    pub fn note(&self, part: Range<u64>, part_crc: u32) {
+        self.noted.with(|noted| noted.insert(part.start, (part.end, part_crc)));
+    }
+
     pub fn verify(&self, source: &Source) -> Result<()> {
         if self.has_passed() {
             return Ok(());
         }
-        verify_all(&[(source, self)])?.pop().unwrap_or(Ok(()))
+        verify_all(&[(source, self)])?.remove(0)
+    }
+
+    fn size(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+
+    /// The whole range in order: the noted parts, and the rest in parts of at most `size`.
+    fn take_segments(&self, size: u64) -> Vec<Segment> {
+        let mut segments = Vec::new();
+        let mut position = self.range.start;
+        for (start, (end, part_crc)) in self.noted.with(std::mem::take) {
+            if start >= position {
+                segments.extend(chunks(position..start, size).map(|unread| (unread, None)));
+                segments.push((start..end, Some(part_crc)));
+                position = end;
+            }
+        }
+        segments.extend(chunks(position..self.range.end, size).map(|unread| (unread, None)));
+        segments
     }
 }
 
-impl Handle {
-    /// Continues the CRC `running` over `range`.
-    pub fn extend_crc(&self, running: u32, range: Range<u64>, scratch: &mut Vec<u8>) -> Result<u32> {
-        chunks(range, CHUNK_BYTES)
-            .try_fold(running, |running, chunk| Ok(crc::extend(running, self.read_with(chunk, scratch)?)))
-    }
-}
-
-/// The verdict on each checksum, found on all cores. The outer error is an interruption.
+/// The verdict on each checksum, from one fetch. The outer error is a failure to reach the bytes.
 pub fn verify_all(checksums: &[(&Source, &Checksum)]) -> Result<Vec<Result<()>>> {
-    let mut verdicts: Vec<Result<u32>> = Vec::with_capacity(checksums.len());
-    let (mut tasks, mut bytes) = (Vec::new(), 0u64);
-    for (position, (source, checksum)) in checksums.iter().enumerate() {
-        let present = source.require(&checksum.range);
-        if present.is_ok() {
-            bytes = bytes.saturating_add(checksum.range.end - checksum.range.start);
-            tasks.extend(chunks(checksum.range.clone(), TASK_BYTES).map(|range| (position, *source, range)));
+    let total = checksums.iter().map(|(_, checksum)| checksum.size()).fold(0, u64::saturating_add);
+    let mut requests = Vec::new();
+    let mut all_segments = Vec::new();
+    for &(source, checksum) in checksums {
+        if let Err(absent) = source.require(&checksum.range) {
+            all_segments.push(Err(absent));
+            continue;
         }
-        verdicts.push(present.map(|()| 0));
+        let segments = checksum.take_segments(source.task_bytes(total)?.min(TASK_BYTES));
+        let unread = segments.iter().filter(|(_, known)| known.is_none());
+        requests.extend(unread.map(|(range, _)| Request { source, range: range.clone() }));
+        all_segments.push(Ok(segments));
     }
-    let parts = parallel::map(tasks, bytes, |(position, source, range), scratch| {
-        let len = range.end - range.start;
-        Ok((position, len, source.handle().and_then(|handle| handle.extend_crc(0, range, scratch))))
-    })?;
-    for (position, len, part) in parts {
-        if let Some(verdict) = verdicts.get_mut(position)
-            && let Ok(so_far) = *verdict
-        {
-            *verdict = part.map(|part| crc::combine(so_far, part, len));
+
+    let crcs = fetch::each(&requests, |position, view| view.extend_crc(0, requests[position].range.clone()))?;
+    let mut crcs = crcs.into_iter();
+    let mut verdict = |segments: Vec<Segment>, checksum: &Checksum| {
+        let mut found = 0;
+        for (range, known) in segments {
+            let part_crc = known.or_else(|| crcs.next()).expect("each unread segment was fetched");
+            found = crc::combine(found, part_crc, range.end - range.start);
         }
-    }
-    Ok(verdicts.into_iter().zip(checksums).map(|(found, (_, checksum))| checksum.settle(found?)).collect())
+        checksum.conclude(found)
+    };
+    Ok(all_segments
+        .into_iter()
+        .zip(checksums)
+        .map(|(segments, (_, checksum))| verdict(segments?, checksum))
+        .collect())
 }

@@ -1,22 +1,32 @@
-//! gzip and zlib streams.
+//! Compressed streams: gzip, zlib, and TensorFlow's own framing of Snappy.
+//!
+//! That framing is blocks end to end, each a big-endian u32 length and so many bytes of raw Snappy.
 
 use std::sync::Arc;
 
 use flate2::{Decompress, FlushDecompress, Status};
 
-use super::{CHUNK_BYTES, Handle, Source};
+use super::bytes::Bytes;
+use super::handle::Handle;
+use super::sequential::Sequential;
+use super::sizes::CHUNK_BYTES;
+use super::source::Source;
+use crate::memory::zeroed;
 use crate::runtime::interrupt;
 use crate::{Cause, Error, Result};
 
 pub const GZIP_MAGIC: &[u8] = b"\x1f\x8b\x08";
 /// So much is inflated however well it was compressed.
-pub const ALWAYS_INFLATED_BYTES: u64 = 256 << 20;
+const ALWAYS_INFLATED_BYTES: u64 = 256 << 20;
 const MAX_RATIO: u64 = 100;
+/// Snappy's longest copy makes 64 bytes of 3.
+const MAX_SNAPPY_RATIO: usize = 22;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compression {
     Gzip,
     Zlib,
+    Snappy,
 }
 
 /// The most that is held in memory at once out of a compressed file of this size.
@@ -29,110 +39,193 @@ impl Compression {
         match self {
             Self::Gzip => "gzip",
             Self::Zlib => "zlib",
+            Self::Snappy => "snappy",
         }
     }
 
     /// A source of all the inflated bytes, held in the bounded cache.
-    pub fn inflated(self, compressed: &Arc<Source>, always_bytes: u64) -> Arc<Source> {
+    pub fn inflated(self, compressed: &Arc<Source>) -> Arc<Source> {
         let source = compressed.clone();
-        Source::derived(compressed.path(), move || {
-            let mut inflater = Inflater { always_bytes, ..Inflater::new(source.handle()?, self) };
-            let (mut bytes, mut filled) = (Vec::new(), 0);
-            loop {
-                inflater.allow(filled as u64)?;
-                bytes.try_reserve(filled + CHUNK_BYTES as usize - bytes.len())?;
-                bytes.resize(filled + CHUNK_BYTES as usize, 0);
-                match inflater.read(bytes.get_mut(filled..).unwrap_or_default())? {
-                    0 => break,
-                    count => filled += count,
-                }
-            }
-            bytes.truncate(filled);
-            bytes.shrink_to_fit();
-            Ok(bytes)
+        let size = compressed.stored_size();
+        Source::derived(compressed.path(), size, move || {
+            self.inflate_within(&source, inflation_limit(size))?.ok_or_else(|| past_limit(size))
         })
     }
+
+    /// All the inflated bytes, unless there are more than `limit`.
+    pub fn inflate_within(self, compressed: &Source, limit: u64) -> Result<Option<Vec<u8>>> {
+        let mut inflater = Inflater::new(compressed.handle()?, self);
+        let mut bytes = Vec::new();
+        let mut filled = 0;
+        while filled as u64 <= limit {
+            let room = filled + CHUNK_BYTES as usize;
+            bytes.try_reserve(room - bytes.len())?;
+            bytes.resize(room, 0);
+            let count = inflater.read(&mut bytes[filled..])?;
+            if count == 0 {
+                bytes.truncate(filled);
+                bytes.shrink_to_fit();
+                return Ok(Some(bytes));
+            }
+            filled += count;
+        }
+        Ok(None)
+    }
+}
+
+fn past_limit(size: u64) -> Error {
+    let limit = inflation_limit(size);
+    err!(
+        Unimplemented,
+        "{size} compressed bytes inflate past the limit of {limit} held in memory: unpack the file first or, \
+         for records, pass cache_dir="
+    )
+}
+
+/// One block of raw Snappy.
+pub fn unsnap(compressed: &[u8]) -> Result<Vec<u8>> {
+    let damaged = |error: snap::Error| err!(DataLoss, "damaged block: {error}");
+    let len = snap::raw::decompress_len(compressed).map_err(damaged)?;
+    let stored = compressed.len();
+    ensure!(len <= stored * MAX_SNAPPY_RATIO, DataLoss, "a Snappy block of {stored} bytes cannot hold {len}");
+    let mut plain = zeroed(len)?;
+    snap::raw::Decoder::new().decompress(compressed, &mut plain).map_err(damaged)?;
+    Ok(plain)
 }
 
 /// Inflates joined members. Unlike `flate2::read`, it hands out every byte before a damaged one.
 pub(super) struct Inflater {
-    input: Arc<Handle>,
+    input: Sequential,
     offset: u64,
+    /// The compressed bytes from `offset` on that have been read.
+    pending: Bytes,
     compression: Compression,
-    /// Absent between members.
+    /// For gzip and zlib. Absent between members.
     member: Option<Decompress>,
-    /// The compressed bytes from `offset` on, where they had to be read.
-    pending: super::Bytes,
-    failure: Option<Error>,
-    always_bytes: u64,
+    /// For Snappy, what is left of the last block.
+    block: Bytes,
+    damage: Option<Error>,
 }
 
 impl Inflater {
     pub fn new(input: Arc<Handle>, compression: Compression) -> Self {
+        let nothing = Bytes::from(Vec::new());
         Self {
-            input,
+            input: Sequential::new(input),
             offset: 0,
+            pending: nothing.clone(),
             compression,
             member: None,
-            pending: Vec::new().into(),
-            failure: None,
-            always_bytes: ALWAYS_INFLATED_BYTES,
+            block: nothing,
+            damage: None,
         }
     }
 
     /// Refuses to have more inflated bytes in memory than the limit.
     pub fn allow(&self, held: u64) -> Result<()> {
-        let (size, limit) =
-            (self.input.size(), self.input.size().saturating_mul(MAX_RATIO).max(self.always_bytes));
-        ensure!(
-            held <= limit,
-            Unimplemented,
-            "{size} compressed bytes inflate past the limit of {limit} held in memory: unpack the file first"
-        );
-        Ok(())
+        let size = self.input.handle.size();
+        if held <= inflation_limit(size) { Ok(()) } else { Err(past_limit(size)) }
     }
 
     /// Inflates some bytes into `out`, which is not empty. None means the end.
     pub fn read(&mut self, out: &mut [u8]) -> Result<usize> {
         loop {
-            if let Some(failure) = &self.failure {
-                return Err(failure.clone());
+            if let Some(damage) = &self.damage {
+                return Err(damage.clone());
             }
             interrupt::check()?;
-            if self.pending.is_empty() {
-                self.pending =
-                    self.input.share(self.offset..self.input.size().min(self.offset + CHUNK_BYTES))?;
-                if self.pending.is_empty() && self.member.is_none() {
-                    return Ok(0);
-                }
+            let is_between_members = self.member.is_none() && self.block.is_empty();
+            if self.offset == self.input.handle.size() && is_between_members {
+                return Ok(0);
             }
-            let member = self.member.get_or_insert_with(|| match self.compression {
-                Compression::Gzip => Decompress::new_gzip(15),
-                Compression::Zlib => Decompress::new(true),
-            });
-            let before = (member.total_in(), member.total_out());
-            let status = member.decompress(&self.pending, out, FlushDecompress::None);
-            let (used, made) = (member.total_in() - before.0, member.total_out() - before.1);
-            self.offset += used;
-            self.pending = self.pending.slice(used as usize..usize::MAX);
-            let (name, offset) = (self.compression.name(), self.offset);
-            match status {
-                Ok(Status::StreamEnd) => self.member = None,
-                Ok(_) if used + made > 0 => {}
-                Ok(_) => {
-                    self.failure = Some(
-                        err!(DataLoss, "the {name} stream is cut short at byte {offset}")
-                            .because(Cause::CutShort),
-                    )
-                }
-                Err(error) => {
-                    self.failure =
-                        Some(err!(DataLoss, "the {name} stream is damaged before byte {offset}: {error}"));
-                }
-            }
-            if made > 0 {
-                return Ok(made as usize);
+            let count = match self.compression {
+                Compression::Snappy => self.read_snappy(out)?,
+                _ => self.read_deflate(out)?,
+            };
+            if count > 0 {
+                return Ok(count);
             }
         }
+    }
+
+    fn read_deflate(&mut self, out: &mut [u8]) -> Result<usize> {
+        self.refill()?;
+        let is_gzip = self.compression == Compression::Gzip;
+        let member = self
+            .member
+            .get_or_insert_with(|| if is_gzip { Decompress::new_gzip(15) } else { Decompress::new(true) });
+        let read_before = member.total_in();
+        let made_before = member.total_out();
+        let status = member.decompress(&self.pending, out, FlushDecompress::None);
+        let used = member.total_in() - read_before;
+        let made = member.total_out() - made_before;
+        self.consume(used as usize);
+        match status {
+            Ok(Status::StreamEnd) => self.member = None,
+            Ok(_) if used + made > 0 => {}
+            Ok(_) => self.note_cut(),
+            Err(error) => self.note_damage(error),
+        }
+        Ok(made as usize)
+    }
+
+    fn read_snappy(&mut self, out: &mut [u8]) -> Result<usize> {
+        if self.block.is_empty() {
+            let Some(header) = self.take(4)? else { return Ok(0) };
+            let len = header.iter().fold(0, |len, &byte| len << 8 | u64::from(byte));
+            let Some(compressed) = self.take(len)? else { return Ok(0) };
+            match unsnap(&compressed) {
+                Ok(block) => self.block = block.into(),
+                Err(error) if error.is_about_content() => self.note_damage(error),
+                Err(error) => return Err(error),
+            }
+        }
+        let count = out.len().min(self.block.len());
+        out[..count].copy_from_slice(&self.block[..count]);
+        self.block = self.block.slice(count..usize::MAX);
+        Ok(count)
+    }
+
+    /// The next `len` compressed bytes, unless the file ends before them.
+    fn take(&mut self, len: u64) -> Result<Option<Vec<u8>>> {
+        if len > self.input.handle.size() - self.offset {
+            self.note_cut();
+            return Ok(None);
+        }
+        let mut taken = Vec::new();
+        taken.try_reserve_exact(len as usize)?;
+        while taken.len() < len as usize {
+            self.refill()?;
+            let count = self.pending.len().min(len as usize - taken.len());
+            taken.extend_from_slice(&self.pending[..count]);
+            self.consume(count);
+        }
+        Ok(Some(taken))
+    }
+
+    fn refill(&mut self) -> Result<()> {
+        if self.pending.is_empty() {
+            // Letting go first allows the last buffer to be used again.
+            self.pending = Vec::new().into();
+            self.pending = self.input.share(self.offset, CHUNK_BYTES)?;
+        }
+        Ok(())
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.offset += count as u64;
+        self.pending = self.pending.slice(count..usize::MAX);
+    }
+
+    fn note_cut(&mut self) {
+        let error =
+            err!(DataLoss, "the {} stream is cut short at byte {}", self.compression.name(), self.offset);
+        self.damage = Some(error.because(Cause::CutShort));
+    }
+
+    fn note_damage(&mut self, reason: impl std::fmt::Display) {
+        let name = self.compression.name();
+        self.damage =
+            Some(err!(DataLoss, "the {name} stream is damaged before byte {}: {reason}", self.offset));
     }
 }

@@ -1,22 +1,32 @@
 //! Where bytes come from and go to. Nothing above this layer reads or writes a file's content itself.
 
+mod advice;
+mod blocks;
+mod bytes;
 pub mod cache;
 mod checksum;
+pub mod fetch;
 pub mod foreign;
 mod handle;
 mod inflate;
+mod listing;
 mod output;
+mod publish;
+mod ranged;
+mod sequential;
+mod sizes;
 mod source;
 mod stream;
 
+pub use advice::is_cold;
+pub use blocks::{BlockCrcs, Blocks};
+pub use bytes::{Bytes, ReadAt};
 pub use checksum::{Checksum, verify_all};
-pub use handle::{Bytes, Handle, ReadAt};
-pub use inflate::{ALWAYS_INFLATED_BYTES, Compression, GZIP_MAGIC, inflation_limit};
+pub use handle::Handle;
+pub use inflate::{Compression, GZIP_MAGIC, inflation_limit, unsnap};
+pub use listing::Listing;
 pub use output::{Output, Visitor};
-pub use source::{Source, Stamp};
+pub use publish::{Folder, Staged};
+pub use sizes::{CHUNK_BYTES, TASK_BYTES};
+pub use source::Source;
 pub use stream::Stream;
-
-/// Bytes handled at a time when they are passed over twice, so that the second pass hits the cache.
-pub const CHUNK_BYTES: u64 = 256 << 10;
-/// Bytes of a large job that one thread takes at a time.
-pub const TASK_BYTES: u64 = 8 << 20;

@@ -1,41 +1,38 @@
-//! Appends to a staged file: small writes through a buffer, large ones from several threads.
+//! Appends to an upload: small writes through a buffer, large ones from several threads.
 
-use std::fs::File;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
 
-use crate::encoding::crc;
+use super::blocks::BlockCrcs;
+use super::publish::Staged;
+use crate::Result;
 use crate::runtime::{interrupt, parallel};
-use crate::store::publish::Staged;
-use crate::store::sys;
-use crate::{Error, Result};
+use crate::store::{Location, Upload};
 
 /// Writes end on multiples of this in the file where they can. The page cache then makes large
 /// folios, which saves a quarter of the time, and is also quicker to map for whoever reads next.
-const BLOCK_BYTES: u64 = 2 << 20;
+const ALIGNED_BYTES: u64 = 2 << 20;
+/// Less than this goes through the buffer.
+const DIRECT_BYTES: u64 = ALIGNED_BYTES / 8;
 
 /// Receives bytes that its caller only has for the length of the call.
 pub type Visitor<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 
 pub struct Output {
-    file: File,
-    staged: Staged,
-    /// Named in errors, since the temporary name means nothing to the user.
-    target: PathBuf,
-    durable: bool,
+    upload: Box<dyn Upload>,
+    target: Location,
+    /// A forked child inherits this value, but the upload is still its parent's.
+    process: u32,
     buffer: Vec<u8>,
     flushed: u64,
     reserved: u64,
 }
 
 impl Output {
-    pub fn create(target: &Path, durable: bool) -> Result<Self> {
-        let (staged, file) = Staged::create(target)?;
+    pub fn create(target: &Location, durable: bool) -> Result<Self> {
         Ok(Self {
-            file,
-            staged,
-            target: target.to_owned(),
-            durable,
+            upload: target.store().upload(target.path(), durable)?,
+            target: target.clone(),
+            process: std::process::id(),
             buffer: Vec::new(),
             flushed: 0,
             reserved: 0,
@@ -48,25 +45,26 @@ impl Output {
 
     /// Says that at least `len` more bytes will come.
     pub fn reserve(&mut self, len: u64) {
-        let (start, end) = (self.reserved.max(self.flushed), self.position().saturating_add(len));
-        if end >= start + BLOCK_BYTES {
-            sys::preallocate(&self.file, start..end);
+        let start = self.reserved.max(self.flushed);
+        let end = self.position().saturating_add(len);
+        if end >= start + ALIGNED_BYTES {
+            self.upload.reserve(start..end);
             self.reserved = end;
         }
     }
 
-    /// Cuts the next `len` bytes where the file's blocks end.
+    /// Cuts the next `len` bytes where writes should end.
     pub fn blocks(&self, len: u64) -> impl Iterator<Item = Range<u64>> + use<> {
-        let used = self.position() % BLOCK_BYTES;
-        let blocks = parallel::chunks(0..if len > 0 { used + len } else { 0 }, BLOCK_BYTES);
-        blocks.map(move |block| block.start.saturating_sub(used)..block.end - used)
+        let used = self.position() % ALIGNED_BYTES;
+        let end = if len > 0 { used + len } else { 0 };
+        parallel::chunks(0..end, ALIGNED_BYTES)
+            .map(move |block| block.start.saturating_sub(used)..block.end - used)
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
         for range in self.blocks(bytes.len() as u64) {
-            self.buffer
-                .extend_from_slice(bytes.get(range.start as usize..range.end as usize).unwrap_or_default());
-            if self.position().is_multiple_of(BLOCK_BYTES) {
+            self.buffer.extend_from_slice(&bytes[range.start as usize..range.end as usize]);
+            if self.position().is_multiple_of(ALIGNED_BYTES) {
                 self.flush()?;
             }
         }
@@ -76,79 +74,86 @@ impl Output {
     /// Writes zeros up to a multiple of `ALIGNMENT`.
     pub fn pad<const ALIGNMENT: usize>(&mut self) -> Result<()> {
         let position = self.position() as usize;
-        self.write([0; ALIGNMENT].get(..position.next_multiple_of(ALIGNMENT) - position).unwrap_or_default())
+        self.write(&[0; ALIGNMENT][..position.next_multiple_of(ALIGNMENT) - position])
     }
 
-    /// Appends parts of known sizes, which `produce` makes in any order. Returns their joint CRC.
+    /// Appends parts of known sizes, which `produce` makes in any order.
     pub fn write_parts<P: Send>(
         &mut self,
         parts: Vec<(P, u64)>,
         produce: impl Fn(P, &mut Vec<u8>, Visitor) -> Result<()> + Sync,
-    ) -> Result<u32> {
+    ) -> Result<BlockCrcs> {
         let total: u64 = parts.iter().map(|(_, len)| len).sum();
-        if total < BLOCK_BYTES / 8 {
-            let mut crc = 0;
-            for (part, len) in parts {
-                produce(part, &mut Vec::new(), &mut |bytes| {
-                    crc = crc::extend(crc, bytes);
-                    require_len(bytes, len).and_then(|()| self.write(bytes))
-                })?;
-            }
-            return Ok(crc);
+        let is_direct = total >= DIRECT_BYTES;
+        if is_direct {
+            self.reserve(total);
+            self.flush()?;
         }
-
-        self.reserve(total);
-        self.flush()?;
-        let placed = parts.into_iter().scan(self.flushed, |offset, (part, len)| {
-            *offset += len;
-            Some((part, *offset - len..*offset))
-        });
-        let crcs = parallel::map(placed, total, |(part, range), scratch| {
-            let (mut crc, len) = (0, range.end - range.start);
+        let mut placed = Vec::with_capacity(parts.len());
+        let mut offset = 0;
+        for (part, len) in parts {
+            placed.push((part, offset..offset + len));
+            offset += len;
+        }
+        // Each part is checksummed and written while it is still in its thread's cache.
+        let checksum_and = |(part, range): (P, Range<u64>), scratch: &mut Vec<u8>, write: Visitor| {
+            let mut segments = Vec::new();
             produce(part, scratch, &mut |bytes| {
-                require_len(bytes, len)?;
-                crc = crc::of(bytes);
-                self.write_at(bytes, range.clone())
+                let is_as_planned = bytes.len() as u64 == range.end - range.start;
+                ensure!(is_as_planned, InvalidArgument, "the data changed while it was being written");
+                segments = BlockCrcs::segments(range.start, bytes);
+                write(bytes)
             })?;
-            Ok((crc, len))
-        })?;
-        self.flushed += total;
-        Ok(crcs.into_iter().fold(0, |so_far, (crc, len)| crc::combine(so_far, crc, len)))
+            Ok(segments)
+        };
+
+        let mut segments = Vec::new();
+        if is_direct && self.upload.takes_any_order() {
+            segments = parallel::map(placed, total, |part, scratch| {
+                let offset = self.flushed + part.1.start;
+                checksum_and(part, scratch, &mut |bytes| self.upload.write_at(bytes, offset))
+            })?;
+            self.flushed += total;
+        } else {
+            let mut scratch = Vec::new();
+            for part in placed {
+                segments.push(checksum_and(part, &mut scratch, &mut |bytes| self.append(bytes, is_direct))?);
+            }
+        }
+        let mut crcs = BlockCrcs::default();
+        for (segment_crc, len) in segments.into_iter().flatten() {
+            crcs.push(segment_crc, len);
+        }
+        Ok(crcs)
     }
 
     /// Completes the file, which is then ready to be published.
     pub fn finish(mut self) -> Result<Staged> {
         self.flush()?;
-        if self.durable {
-            self.file.sync_data().map_err(|error| Error::io(&self.target, error))?;
+        self.upload.finish()?;
+        Ok(Staged { upload: self.upload })
+    }
+
+    fn append(&mut self, bytes: &[u8], is_direct: bool) -> Result<()> {
+        if !is_direct {
+            return self.write(bytes);
         }
-        Ok(self.staged)
+        interrupt::check()?;
+        self.upload.write_at(bytes, self.flushed)?;
+        self.flushed += bytes.len() as u64;
+        Ok(())
     }
 
     fn flush(&mut self) -> Result<()> {
-        let target = self.target.display();
-        ensure!(
-            !self.staged.is_inherited(),
-            InvalidArgument,
-            "{target}: a writer cannot be used after a fork"
-        );
+        if self.process != std::process::id() {
+            return Err(
+                err!(InvalidArgument, "a writer cannot be used after a fork").in_file(self.target.path())
+            );
+        }
         interrupt::check()?;
-        self.write_at(&self.buffer, self.flushed..self.position())?;
+        self.upload.write_at(&self.buffer, self.flushed)?;
         self.flushed = self.position();
         self.buffer.clear();
         Ok(())
     }
-
-    fn write_at(&self, bytes: &[u8], range: Range<u64>) -> Result<()> {
-        sys::write_at(&self.file, bytes, range.start).map_err(|error| Error::io(&self.target, error))?;
-        if self.durable && bytes.len() as u64 >= BLOCK_BYTES / 8 {
-            sys::start_writeback(&self.file, range);
-        }
-        Ok(())
-    }
-}
-
-fn require_len(bytes: &[u8], len: u64) -> Result<()> {
-    ensure!(bytes.len() as u64 == len, InvalidArgument, "the data changed while it was being written");
-    Ok(())
 }

@@ -1,140 +1,194 @@
 //! A named run of bytes that is opened on demand and always gives the same content, or an error.
 
-use std::fs::{File, Metadata};
-use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::UNIX_EPOCH;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::bytes::{Bytes, ReadAt, check_range};
 use super::cache::Slot;
-use super::{Bytes, Handle, ReadAt, foreign, handle};
-use crate::store::{paths, sys};
+use super::foreign::{self, Foreign};
+use super::handle::Handle;
+use super::sizes::TASK_BYTES;
+use crate::store::{Location, Status, Version, changed};
 use crate::{Cause, Context, Error, Result};
 
-/// What tells one version of a file from another, also on another machine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp {
-    pub size: u64,
-    pub modified_nanos: i64,
-}
-
-impl Stamp {
-    fn of(metadata: &Metadata) -> Self {
-        let since_epoch = metadata.modified().unwrap_or(UNIX_EPOCH).duration_since(UNIX_EPOCH);
-        let modified_nanos = match since_epoch {
-            Ok(after) => after.as_nanos() as i64,
-            Err(before) => (before.duration().as_nanos() as i64).wrapping_neg(),
-        };
-        Self { size: metadata.len(), modified_nanos }
-    }
-}
-
 pub struct Source {
-    path: PathBuf,
     origin: Origin,
-    slot: Slot,
+    slot: Slot<Handle>,
+    was_fetched: AtomicBool,
 }
 
 enum Origin {
-    /// The inode tells apart two files written within one tick of the clock.
-    File { stamp: Stamp, inode: u64, mmap: bool },
+    File {
+        location: Location,
+        version: Version,
+        mmap: bool,
+    },
     /// A shard that was not there when its set was opened.
-    Missing,
-    /// Bytes made from another source, and made again if the cache has dropped them.
-    Derived(Box<dyn Fn() -> Result<Vec<u8>> + Send + Sync>),
+    Missing(Location),
+    /// Bytes made from others, and made again if the cache has dropped them.
+    Derived {
+        path: PathBuf,
+        stored_size: u64,
+        make: Box<dyn Fn() -> Result<Vec<u8>> + Send + Sync>,
+    },
 }
 
 impl Source {
-    fn new(path: &Path, origin: Origin) -> Arc<Self> {
-        Arc::new(Self { path: path.to_owned(), origin, slot: Slot::default() })
+    fn with_origin(origin: Origin) -> Arc<Self> {
+        Arc::new(Self { origin, slot: Slot::default(), was_fetched: AtomicBool::new(false) })
     }
 
-    /// Notes which version of the file is there. Nothing is opened yet.
-    pub fn file(path: &Path, mmap: bool) -> Result<Arc<Self>> {
-        let metadata = path.metadata().map_err(|error| Error::io(path, error))?;
-        paths::require_regular(path, &metadata)?;
-        Ok(Self::new(path, Origin::File { stamp: Stamp::of(&metadata), inode: inode(&metadata), mmap }))
+    /// This version of a file or, without one, a shard that is missing. Nothing is opened yet.
+    pub fn new(location: &Location, version: Option<Version>, mmap: bool) -> Arc<Self> {
+        let location = location.clone();
+        Self::with_origin(match version {
+            Some(version) => Origin::File { location, version, mmap },
+            None => Origin::Missing(location),
+        })
     }
 
-    /// Like `file`, but an absent one only fails when it is needed.
-    pub fn shard(path: &Path, mmap: bool) -> Result<Arc<Self>> {
-        match Self::file(path, mmap) {
-            Err(error) if error.is_io(ErrorKind::NotFound) => Ok(Self::new(path, Origin::Missing)),
-            other => other,
+    /// The version of the file that is there now.
+    pub fn file(location: &Location, mmap: bool) -> Result<Arc<Self>> {
+        Ok(Self::new(location, Some(location.version()?), mmap))
+    }
+
+    /// The file that had `version` (or was missing) when a reader was pickled.
+    pub fn reopen(location: &Location, version: Option<Version>, mmap: bool) -> Result<Arc<Self>> {
+        // An object store checks the version with each request.
+        let Some(expected) = version.as_ref().filter(|_| location.store().is_file_system()) else {
+            return Ok(Self::new(location, version, mmap));
+        };
+        match location.stat()? {
+            Some(Status::File(found)) if found.has_same_content(expected) => {
+                Ok(Self::new(location, Some(found), mmap))
+            }
+            _ => Err(changed().in_file(location.path())),
         }
     }
 
-    /// The file that had `stamp` (or was missing) when a reader was pickled.
-    pub fn again(path: &Path, stamp: Option<Stamp>, mmap: bool) -> Result<Arc<Self>> {
-        if stamp.is_none() {
-            return Ok(Self::new(path, Origin::Missing));
-        }
-        let source = Self::shard(path, mmap)?;
-        if source.stamp() == stamp { Ok(source) } else { Err(changed()).in_file(path) }
-    }
-
-    pub fn derived(path: &Path, make: impl Fn() -> Result<Vec<u8>> + Send + Sync + 'static) -> Arc<Self> {
-        Self::new(path, Origin::Derived(Box::new(make)))
+    /// The bytes that `make` gives, from `stored_size` bytes of the file at `path`.
+    pub fn derived(
+        path: &Path,
+        stored_size: u64,
+        make: impl Fn() -> Result<Vec<u8>> + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        Self::with_origin(Origin::Derived { path: path.to_owned(), stored_size, make: Box::new(make) })
     }
 
     pub fn from_bytes(bytes: Vec<u8>) -> Arc<Self> {
-        Self::derived(Path::new("<memory>"), move || Ok(bytes.clone()))
+        Self::derived(Path::new("<memory>"), bytes.len() as u64, move || Ok(bytes.clone()))
     }
 
     pub fn path(&self) -> &Path {
-        &self.path
+        match &self.origin {
+            Origin::File { location, .. } | Origin::Missing(location) => location.path(),
+            Origin::Derived { path, .. } => path,
+        }
     }
 
-    pub fn stamp(&self) -> Option<Stamp> {
-        if let Origin::File { stamp, .. } = self.origin { Some(stamp) } else { None }
+    pub fn location(&self) -> Option<&Location> {
+        match &self.origin {
+            Origin::File { location, .. } | Origin::Missing(location) => Some(location),
+            Origin::Derived { .. } => None,
+        }
+    }
+
+    pub fn version(&self) -> Option<&Version> {
+        match &self.origin {
+            Origin::File { version, .. } => Some(version),
+            _ => None,
+        }
+    }
+
+    /// The bytes that it takes in its store.
+    pub fn stored_size(&self) -> u64 {
+        match &self.origin {
+            Origin::File { version, .. } => version.size,
+            Origin::Missing(_) => 0,
+            Origin::Derived { stored_size, .. } => *stored_size,
+        }
+    }
+
+    /// Whether it is in an object store, which is known without opening it.
+    pub fn is_remote(&self) -> bool {
+        self.location().is_some_and(|location| !location.is_local())
     }
 
     pub fn is_mapped(&self) -> bool {
-        matches!(self.origin, Origin::File { mmap: true, .. })
+        let is_mapping = |handle: Arc<Handle>| handle.in_memory().is_some_and(Bytes::is_mapped);
+        matches!(self.origin, Origin::File { mmap: true, .. }) && self.handle().is_ok_and(is_mapping)
     }
 
-    /// Whether the path still leads to the file that it led to at first.
+    /// Whether the path still leads to the content that it led to at first.
     pub fn is_current(&self) -> bool {
-        self.path.metadata().is_ok_and(|metadata| self.is_same(&metadata))
+        match &self.origin {
+            Origin::File { location, version, .. } => match location.stat() {
+                Ok(Some(Status::File(found))) if found == *version => true,
+                // Only the store knows whether a new inode number means another file.
+                Ok(Some(Status::File(_))) => location.store().open(location.path(), version, false).is_ok(),
+                _ => false,
+            },
+            Origin::Missing(location) => matches!(location.stat(), Ok(None)),
+            Origin::Derived { .. } => true,
+        }
+    }
+
+    /// Fails if another program has rewritten or cut the file in place, which an open handle would
+    /// show. A file that was replaced or removed is still whole for whoever has it open.
+    pub fn require_unchanged(&self) -> Result<()> {
+        let Origin::File { location, version: version @ Version { inode: Some(_), .. }, .. } = &self.origin
+        else {
+            return Ok(());
+        };
+        let Ok(Some(Status::File(found))) = location.stat() else { return Ok(()) };
+        if found.inode != version.inode || found.has_same_content(version) {
+            return Ok(());
+        }
+        let change = if found.size < version.size { "changed, and has shrunk," } else { "changed" };
+        let error = err!(DataLoss, "the file was {change} after the reader opened it: open it again");
+        Err(error.because(Cause::Changed).in_file(self.path()))
     }
 
     #[inline]
     pub fn size(&self) -> Result<u64> {
-        self.stamp().map_or_else(|| Ok(self.handle()?.size()), |stamp| Ok(stamp.size))
+        match &self.origin {
+            Origin::File { version, .. } => Ok(version.size),
+            _ => Ok(self.handle()?.size()),
+        }
     }
 
     /// Checks that `range` is there, without opening a file unless to explain why not.
     #[inline]
     pub fn require(&self, range: &Range<u64>) -> Result<()> {
-        let size = self.size()?;
-        handle::check_range(range, size).map(drop).map_err(|error| match self.foreign_kind() {
-            Some(kind) => kind.explain(error),
-            None => error.noting("an unfinished download or copy?"),
-        })
+        match check_range(range, self.size()?) {
+            Ok(_) => Ok(()),
+            Err(error) => Err(match self.foreign_kind() {
+                Some(kind) => kind.explain(error),
+                None => error.noting("an unfinished download or copy?"),
+            }),
+        }
+    }
+
+    /// Refuses metadata that is large only because it was compressed. Decoded, it can take fifty
+    /// times its bytes.
+    pub fn require_plausible_metadata(&self, len: u64) -> Result<()> {
+        let limit = self.stored_size().saturating_mul(100).max(8 << 20);
+        ensure!(
+            len <= limit,
+            Unimplemented,
+            "the header inflates past the limit of {limit} bytes: unpack the file first"
+        );
+        Ok(())
     }
 
     #[inline]
     pub fn handle(&self) -> Result<Arc<Handle>> {
-        self.slot.get_or_open(|| match &self.origin {
-            Origin::File { stamp, mmap, .. } => self.open(stamp.size, *mmap),
-            Origin::Derived(make) => make().map(Handle::Memory),
-            Origin::Missing if paths::with_suffix(&self.path, ".gz").exists() => {
-                Err(err!(DataLoss, "this shard is there only as a .gz file: run gunzip on it")
-                    .because(Cause::Gzipped))
-            }
-            Origin::Missing => {
-                Err(err!(DataLoss, "this shard is missing (not copied, or renamed?)")
-                    .because(Cause::MissingFile))
-            }
-        })
+        self.slot.get_or_make(|| self.open().map(Handle::into_admission).in_file(self.path()))
     }
 
-    /// The handle, if getting it costs nothing.
-    pub fn handle_if_open(&self) -> Option<Arc<Handle>> {
-        self.slot.get()
-    }
-
+    /// Lets the handle close as soon as nobody uses it.
     pub fn release(&self) {
         self.slot.release();
     }
@@ -150,42 +204,55 @@ impl Source {
     }
 
     /// What the file is, if it is plainly something that we do not read.
-    pub fn foreign_kind(&self) -> Option<foreign::Foreign> {
+    pub fn foreign_kind(&self) -> Option<Foreign> {
         foreign::identify(&self.head(foreign::HEAD_BYTES).ok()?)
     }
 
-    fn is_same(&self, metadata: &Metadata) -> bool {
-        matches!(self.origin, Origin::File { stamp, inode: noted, .. }
-            if stamp == Stamp::of(metadata) && noted == inode(metadata))
+    /// The size of task that suits a job of `total` bytes from this source.
+    pub fn task_bytes(&self, total: u64) -> Result<u64> {
+        let costs = self.handle()?.costs();
+        Ok(if costs.is_slow() { costs.request_for(total) } else { TASK_BYTES })
     }
 
-    fn open(&self, len: u64, mmap: bool) -> Result<Handle> {
-        let failed = |error: std::io::Error| match error.kind() {
-            ErrorKind::NotFound => changed(),
-            _ => Error::io(&self.path, error),
-        };
-        let file = File::open(&self.path).map_err(failed)?;
-        if !self.is_same(&file.metadata().map_err(failed)?) {
-            return Err(changed());
+    /// Whether all its bytes are mapped or inflated at this moment.
+    pub fn is_in_memory(&self) -> bool {
+        self.slot.get().is_some_and(|handle| handle.in_memory().is_some())
+    }
+
+    /// Whether `range` can be read with no request.
+    pub fn holds(&self, range: &Range<u64>) -> bool {
+        self.slot.get().is_some_and(|handle| match &*handle {
+            Handle::InMemory(_) => true,
+            Handle::Ranged(ranged) => ranged.holds(range),
+        })
+    }
+
+    /// Puts the bytes of a derived source in the cache, where they have been made anyway.
+    pub fn adopt(&self, bytes: Vec<u8>) -> Result<()> {
+        self.slot.get_or_make(|| Ok(Handle::InMemory(bytes.into()).into_admission())).map(drop)
+    }
+
+    /// True the first time that it is asked.
+    pub(super) fn is_first_fetch(&self) -> bool {
+        !self.was_fetched.load(Relaxed) && !self.was_fetched.swap(true, Relaxed)
+    }
+
+    fn open(&self) -> Result<Handle> {
+        match &self.origin {
+            Origin::File { location, version, mmap } => {
+                let opened = location.store().open(location.path(), version, *mmap)?;
+                Ok(Handle::new(opened, version.size))
+            }
+            Origin::Missing(location) => Err(missing_shard(location)),
+            Origin::Derived { make, .. } => Ok(Handle::InMemory(make()?.into())),
         }
-        if mmap && len > 0 {
-            // A mapping outlives its descriptor.
-            return sys::map(&file).map(Handle::Mapped).map_err(failed);
-        }
-        Ok(Handle::Positional { file, len, path: self.path.clone() })
     }
 }
 
-fn changed() -> Error {
-    err!(DataLoss, "the file was changed or removed after the reader opened it").because(Cause::Changed)
-}
-
-#[cfg(unix)]
-fn inode(metadata: &Metadata) -> u64 {
-    std::os::unix::fs::MetadataExt::ino(metadata)
-}
-
-#[cfg(not(unix))]
-fn inode(_: &Metadata) -> u64 {
-    0
+fn missing_shard(location: &Location) -> Error {
+    if location.is_local() && matches!(location.with_suffix(".gz").stat(), Ok(Some(_))) {
+        return err!(DataLoss, "this shard is there only as a .gz file: run gunzip on it")
+            .because(Cause::Gzipped);
+    }
+    err!(DataLoss, "this shard is missing (not copied, or renamed?)").because(Cause::MissingFile)
 }

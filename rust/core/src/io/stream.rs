@@ -1,9 +1,10 @@
 //! Reads a source from front to back, plain or compressed, with look-ahead and in constant memory.
 
-use std::sync::Arc;
-
-use super::inflate::Inflater;
-use super::{Bytes, CHUNK_BYTES, Compression, Handle, Source};
+use super::bytes::Bytes;
+use super::inflate::{Compression, Inflater};
+use super::sequential::Sequential;
+use super::sizes::CHUNK_BYTES;
+use super::source::Source;
 use crate::Result;
 use crate::runtime::cpu;
 
@@ -23,16 +24,19 @@ pub struct Stream {
 }
 
 enum Input {
-    Plain(Arc<Handle>),
+    /// Needs no buffer.
+    InMemory(Bytes),
+    Ranged(Sequential),
     Compressed(Box<Inflater>),
 }
 
 impl Stream {
     pub fn new(source: &Source, compression: Option<Compression>) -> Result<Self> {
         let handle = source.handle()?;
-        let input = match compression {
-            None => Input::Plain(handle),
-            Some(compression) => Input::Compressed(Box::new(Inflater::new(handle, compression))),
+        let input = match (compression, handle.in_memory()) {
+            (Some(compression), _) => Input::Compressed(Box::new(Inflater::new(handle, compression))),
+            (None, Some(bytes)) => Input::InMemory(bytes.clone()),
+            (None, None) => Input::Ranged(Sequential::new(handle)),
         };
         Ok(Self { input, position: 0, buffer: Vec::new(), start: 0, end: 0, read_size: READ_AFTER_SKIP })
     }
@@ -44,39 +48,45 @@ impl Stream {
     /// How many bytes are left, if that is known without reading them.
     #[inline]
     pub fn remaining(&self) -> Option<u64> {
-        if let Input::Plain(handle) = &self.input { Some(handle.size() - self.position) } else { None }
+        match &self.input {
+            Input::InMemory(bytes) => Some(bytes.len() as u64 - self.position),
+            Input::Ranged(input) => Some(input.handle.size() - self.position),
+            Input::Compressed(_) => None,
+        }
     }
 
     /// At least the next `len` bytes, or fewer if the source ends soundly before that.
     #[inline]
     pub fn peek(&mut self, len: u64) -> Result<&[u8]> {
-        if self.in_place().is_none() && ((self.end - self.start) as u64) < len {
+        if !matches!(self.input, Input::InMemory(_)) && self.buffered() < len {
             self.fill(len)?;
         }
-        Ok(match self.in_place().and_then(|handle| handle.as_slice()) {
-            Some(all) => all.get(self.position as usize..),
-            None => self.buffer.get(self.start..self.end),
-        }
-        .unwrap_or_default())
+        Ok(match &self.input {
+            Input::InMemory(bytes) => &bytes[self.position as usize..],
+            _ => &self.buffer[self.start..self.end],
+        })
     }
 
     /// Hints that the bytes around this distance ahead will be wanted.
     #[inline]
     pub fn prefetch(&self, distance: u64) {
-        let all = self.in_place().and_then(|handle| handle.as_slice()).unwrap_or_default();
-        let ahead = all.get(self.position.saturating_add(distance).saturating_sub(32) as usize..);
-        ahead.unwrap_or_default().iter().step_by(64).take(2).for_each(cpu::prefetch);
+        let offset = self.position.saturating_add(distance).saturating_sub(32);
+        if let Input::InMemory(bytes) = &self.input
+            && let Some(ahead) = bytes.get(offset as usize..)
+        {
+            ahead.iter().step_by(64).take(2).for_each(cpu::prefetch);
+        }
     }
 
     /// Keeps the first `len` of the bytes that `peek` gave.
     #[inline]
     pub fn keep(&self, len: u64) -> Result<Bytes> {
-        if let Some(handle) = self.in_place() {
-            return handle.share(self.position..self.position + len);
+        if let Input::InMemory(bytes) = &self.input {
+            return Ok(bytes.slice(self.position as usize..(self.position + len) as usize));
         }
         let mut copy = Vec::new();
         copy.try_reserve_exact(len as usize)?;
-        copy.extend_from_slice(self.buffer.get(self.start..self.start + len as usize).unwrap_or_default());
+        copy.extend_from_slice(&self.buffer[self.start..self.start + len as usize]);
         Ok(copy.into())
     }
 
@@ -85,7 +95,7 @@ impl Stream {
     pub fn skip(&mut self, len: u64) -> Result<u64> {
         let mut left = len;
         loop {
-            let buffered = left.min((self.end - self.start) as u64);
+            let buffered = left.min(self.buffered());
             self.start += buffered as usize;
             self.position += buffered;
             left -= buffered;
@@ -106,35 +116,33 @@ impl Stream {
     }
 
     #[inline]
-    fn in_place(&self) -> Option<&Arc<Handle>> {
-        match &self.input {
-            Input::Plain(handle) if handle.as_slice().is_some() => Some(handle),
-            _ => None,
-        }
+    fn buffered(&self) -> u64 {
+        (self.end - self.start) as u64
     }
 
     /// The buffer grows with the bytes that arrive, so a false `len` sizes no allocation.
     fn fill(&mut self, len: u64) -> Result<()> {
         // Moving only when it frees as much as it moves keeps a byte-by-byte scan linear.
-        if self.start >= self.end - self.start {
+        if self.start as u64 >= self.buffered() {
             self.buffer.copy_within(self.start..self.end, 0);
-            (self.start, self.end) = (0, self.end - self.start);
+            self.end -= self.start;
+            self.start = 0;
         }
-        while ((self.end - self.start) as u64) < len {
-            let (held, stop) = ((self.end - self.start) as u64, self.end + self.read_size);
+        while self.buffered() < len {
+            let buffered = self.buffered();
+            let stop = self.end + self.read_size;
             if self.buffer.len() < stop {
                 self.buffer.try_reserve(stop - self.buffer.len())?;
                 self.buffer.resize(stop, 0);
             }
-            let room = self.buffer.get_mut(self.end..stop).unwrap_or_default();
+            let room = &mut self.buffer[self.end..stop];
             let count = match &mut self.input {
-                Input::Compressed(inflater) => inflater.allow(held).and_then(|()| inflater.read(room))?,
-                Input::Plain(handle) => {
-                    let offset = self.position + held;
-                    let count = room.len().min((handle.size() - offset) as usize);
-                    handle.read_into(offset, room.get_mut(..count).unwrap_or_default())?;
-                    count
+                Input::Compressed(inflater) => {
+                    inflater.allow(buffered)?;
+                    inflater.read(room)?
                 }
+                Input::Ranged(input) => input.read(self.position + buffered, room)?,
+                Input::InMemory(_) => unreachable!("bytes in memory are not buffered"),
             };
             if count == 0 {
                 break;

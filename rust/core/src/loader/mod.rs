@@ -1,8 +1,11 @@
 //! The order of an epoch, and the threads that build its batches.
 
+mod builder;
+mod in_order;
 mod permutation;
 mod prefetch;
 mod schedule;
 
+pub use builder::inflates_repeatedly;
 pub use prefetch::Prefetcher;
 pub use schedule::{Schedule, ScheduleOptions, Tail};

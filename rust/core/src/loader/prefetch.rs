@@ -1,17 +1,18 @@
 //! Builds a schedule's batches ahead of their use, on threads that end with the iterator.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 
+use super::builder::Builder;
 use super::schedule::Schedule;
-use crate::io::Handle;
-use crate::records::{Batch, RecordFile, Records};
+use crate::Result;
+use crate::records::{Batch, Records};
 use crate::runtime::fork::lock;
 use crate::runtime::interrupt::{self, Watch};
 use crate::runtime::parallel;
-use crate::{Context, Result};
 
 pub struct Prefetcher {
     shared: Arc<Shared>,
@@ -22,8 +23,7 @@ pub struct Prefetcher {
 }
 
 struct Shared {
-    records: Arc<dyn Records>,
-    schedule: Arc<Schedule>,
+    builder: Builder,
     /// No batch is started while so many are waiting.
     depth: usize,
     stop: Arc<AtomicBool>,
@@ -34,43 +34,47 @@ struct Shared {
 
 struct State {
     unclaimed: u64,
-    ready: BTreeMap<u64, Result<Batch>>,
-    /// The inflated files of the present windows, each with the last step that needs it. They are
-    /// held here, so that a window larger than the cache is still inflated once.
-    pinned: BTreeMap<usize, (u64, Arc<Handle>)>,
+    /// A worker's panic is passed on too, or the reader would wait for its batch for ever.
+    ready: BTreeMap<u64, thread::Result<Result<Batch>>>,
 }
 
 impl Prefetcher {
     /// Starts at step `next`. With a `depth` of zero, each batch is built when it is asked for.
-    pub fn new(records: Arc<dyn Records>, schedule: Arc<Schedule>, depth: usize, next: u64) -> Self {
-        let state = Mutex::new(State { unclaimed: next, ready: BTreeMap::new(), pinned: BTreeMap::new() });
-        let (stop, finished, taken) = Default::default();
-        let shared = Arc::new(Shared { records, schedule, depth, stop, state, finished, taken });
-        let spawn = |_| {
+    pub fn new(records: Arc<dyn Records>, schedule: Arc<Schedule>, depth: usize, next: u64) -> Result<Self> {
+        let builder = Builder::new(records, schedule, next)?;
+        let count =
+            if depth == 0 { 0 } else { depth.min(parallel::threads()).max(builder.builds_for_latency()) };
+        let shared = Arc::new(Shared {
+            builder,
+            depth,
+            stop: Arc::default(),
+            state: Mutex::new(State { unclaimed: next, ready: BTreeMap::new() }),
+            finished: Condvar::new(),
+            taken: Condvar::new(),
+        });
+        let mut workers = Vec::new();
+        for _ in 0..count {
             let shared = shared.clone();
             let work = move || interrupt::watching(Watch::Flag(shared.stop.clone()), || shared.work());
-            thread::Builder::new().name("tensorpack-load".into()).spawn(work).ok()
-        };
-        let workers = (0..depth.min(parallel::threads())).filter_map(spawn).collect();
-        Self { shared, workers, process: std::process::id(), next }
+            // If the system refuses a thread, the others do its share.
+            workers.extend(thread::Builder::new().name("tensorpack-load".into()).spawn(work));
+        }
+        Ok(Self { shared, workers, process: std::process::id(), next })
     }
 
     pub fn advance(&mut self) -> Result<Option<Batch>> {
         if self.process != std::process::id() {
-            *self = Self::new(
-                self.shared.records.clone(),
-                self.shared.schedule.clone(),
-                self.shared.depth,
-                self.next,
-            );
+            let Builder { records, schedule, .. } = &self.shared.builder;
+            *self = Self::new(records.clone(), schedule.clone(), self.shared.depth, self.next)?;
         }
-        let (shared, step) = (&self.shared, self.next);
-        if step >= shared.schedule.steps() {
+        let builder = &self.shared.builder;
+        let step = self.next;
+        if step >= builder.schedule.steps() {
             return Ok(None);
         }
-        let batch = if self.workers.is_empty() { shared.build(step) } else { shared.wait_for(step) }?;
-        let unpinned = |_: &usize, (last_step, _): &mut (u64, Arc<Handle>)| *last_step > step;
-        lock(&shared.state).pinned.retain(unpinned);
+        let batch =
+            if self.workers.is_empty() { builder.build(step)? } else { self.shared.wait_for(step)? };
+        builder.finish(step);
         self.next += 1;
         Ok(Some(batch))
     }
@@ -87,26 +91,36 @@ impl Drop for Prefetcher {
         self.shared.stop.store(true, Relaxed);
         drop(state);
         self.shared.taken.notify_all();
-        self.workers.drain(..).for_each(|worker| drop(worker.join()));
+        for worker in self.workers.drain(..) {
+            let _ = worker.join();
+        }
     }
 }
 
 impl Shared {
     fn work(&self) {
-        loop {
-            let must_wait = |state: &mut State| state.ready.len() >= self.depth && !self.stop.load(Relaxed);
-            let mut state =
-                self.taken.wait_while(lock(&self.state), must_wait).unwrap_or_else(PoisonError::into_inner);
-            let step = state.unclaimed;
-            if self.stop.load(Relaxed) || step >= self.schedule.steps() {
-                return;
-            }
-            state.unclaimed += 1;
-            drop(state);
-            let batch = self.build(step);
+        while let Some(step) = self.claim() {
+            let build = || self.builder.build(step);
+            // With several workers the cores are busy, so a batch is built on one.
+            let batch = catch_unwind(AssertUnwindSafe(|| {
+                if self.depth > 1 { parallel::as_worker(build) } else { build() }
+            }));
             lock(&self.state).ready.insert(step, batch);
             self.finished.notify_one();
         }
+    }
+
+    /// Waits for room, and gives the next step that nobody is building.
+    fn claim(&self) -> Option<u64> {
+        let must_wait = |state: &mut State| state.ready.len() >= self.depth && !self.stop.load(Relaxed);
+        let mut state =
+            self.taken.wait_while(lock(&self.state), must_wait).unwrap_or_else(PoisonError::into_inner);
+        let step = state.unclaimed;
+        if self.stop.load(Relaxed) || step >= self.builder.schedule.steps() {
+            return None;
+        }
+        state.unclaimed += 1;
+        Some(step)
     }
 
     fn wait_for(&self, step: u64) -> Result<Batch> {
@@ -114,38 +128,14 @@ impl Shared {
             let is_pending = |state: &mut State| !state.ready.contains_key(&step);
             let waited =
                 self.finished.wait_timeout_while(lock(&self.state), interrupt::POLL_INTERVAL, is_pending);
-            let batch = waited.unwrap_or_else(PoisonError::into_inner).0.ready.remove(&step);
-            if let Some(batch) = batch {
-                self.taken.notify_one();
-                return batch;
+            let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+            let built = state.ready.remove(&step);
+            drop(state);
+            if let Some(built) = built {
+                self.taken.notify_all();
+                return built.unwrap_or_else(|panic| resume_unwind(panic));
             }
             interrupt::check()?;
         }
-    }
-
-    fn build(&self, step: u64) -> Result<Batch> {
-        self.pin_window(step)?;
-        let gather = || self.records.gather(&self.schedule.indices(step));
-        if self.depth > 1 { parallel::as_worker(gather) } else { gather() }
-    }
-
-    fn pin_window(&self, step: u64) -> Result<()> {
-        let mut compressed = Vec::new();
-        for (number, last_step) in self.schedule.open_files(step) {
-            let Some(file) = self.records.files().get(number) else { continue };
-            if file.compression().in_file(file.path())?.is_some()
-                && !lock(&self.state).pinned.contains_key(&number)
-            {
-                compressed.push((number, last_step, file));
-            }
-        }
-        let pin = |(number, last_step, file): (usize, u64, &RecordFile), _: &mut Vec<u8>| {
-            let plain = file.plain()?;
-            let handle = plain.handle().in_file(file.path())?;
-            lock(&self.state).pinned.insert(number, (last_step, handle));
-            plain.release();
-            Ok(())
-        };
-        parallel::map(compressed, u64::MAX, pin).map(drop)
     }
 }

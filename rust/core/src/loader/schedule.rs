@@ -45,9 +45,22 @@ enum Order {
 struct Window {
     /// Within the rank's run.
     places: Range<u64>,
-    /// A file's number and some of its records, after where these end within the window.
-    parts: Vec<(u64, usize, Range<u64>)>,
+    parts: Vec<Part>,
     key: u64,
+}
+
+/// Consecutive records of one file.
+struct Part {
+    records: Range<u64>,
+    /// Where they end within their window.
+    end: u64,
+}
+
+/// Consecutive records of one file that a window mixes.
+pub struct WindowPart {
+    pub records: Range<u64>,
+    /// No later step needs them.
+    pub last_step: u64,
 }
 
 /// The `rank`th of `ranks` nearly equal runs of `0..len`. The first runs are the longer ones.
@@ -61,42 +74,52 @@ impl ScheduleOptions {
         if self.shuffle { Permutation::new(len, key) } else { Permutation::Identity }
     }
 
-    fn windows(&self, counts: &[u64], size: usize) -> Vec<Window> {
-        let firsts: Vec<u64> =
-            counts.iter().scan(0, |next, count| Some(std::mem::replace(next, *next + count))).collect();
-        let files = self.permutation(counts.len() as u64, derive_key(&[self.seed, self.epoch, 1]));
-        let run = share(counts.iter().sum(), self.rank, self.world_size);
-        let (mut parts, mut passed) = (Vec::new(), 0);
-        for file in (0..counts.len() as u64).map(|place| files.at(place) as usize) {
-            let Some((first, count)) = firsts.get(file).zip(counts.get(file)) else { continue };
-            let (from, to) = (run.start.max(passed), run.end.min(passed + count));
-            if from < to {
-                parts.push((file, first + (from - passed)..first + (to - passed)));
-            }
-            passed += count;
+    /// This rank's run of the shuffled files, as consecutive records of each.
+    fn own_run(&self, counts: &[u64]) -> Vec<Range<u64>> {
+        let mut firsts = Vec::with_capacity(counts.len());
+        let mut total = 0;
+        for count in counts {
+            firsts.push(total);
+            total += count;
         }
-        let mut end = 0;
-        let window = |(parts, number): (&[(usize, Range<u64>)], u64)| {
-            let start = end;
-            let place = |(file, records): &(usize, Range<u64>)| {
-                end += records.end - records.start;
-                (end - start, *file, records.clone())
-            };
-            let parts = parts.iter().map(place).collect();
-            Window {
-                places: start..end,
-                parts,
-                key: derive_key(&[self.seed, self.epoch, 2, self.rank, number]),
+        let files = self.permutation(counts.len() as u64, derive_key(&[self.seed, self.epoch, 1]));
+        let run = share(total, self.rank, self.world_size);
+        let mut ranges = Vec::new();
+        let mut passed = 0;
+        for place in 0..counts.len() as u64 {
+            let file = files.at(place) as usize;
+            let from = run.start.max(passed);
+            let to = run.end.min(passed + counts[file]);
+            if from < to {
+                ranges.push(firsts[file] + (from - passed)..firsts[file] + (to - passed));
             }
-        };
-        parts.chunks(size).zip(0..).map(window).collect()
+            passed += counts[file];
+        }
+        ranges
+    }
+
+    fn windows(&self, counts: &[u64], size: usize) -> Vec<Window> {
+        let mut windows = Vec::new();
+        let mut start = 0;
+        for (ranges, number) in self.own_run(counts).chunks(size).zip(0..) {
+            let mut parts = Vec::new();
+            let mut len = 0;
+            for records in ranges {
+                len += records.end - records.start;
+                parts.push(Part { records: records.clone(), end: len });
+            }
+            let key = derive_key(&[self.seed, self.epoch, 2, self.rank, number]);
+            windows.push(Window { places: start..start + len, parts, key });
+            start += len;
+        }
+        windows
     }
 }
 
 impl Schedule {
     pub fn new(counts: &[u64], options: ScheduleOptions) -> Result<Self> {
-        let (ScheduleOptions { batch_size, rank, world_size, start, .. }, total) =
-            (options, counts.iter().sum());
+        let ScheduleOptions { batch_size, rank, world_size, start, .. } = options;
+        let total = counts.iter().sum();
         let is_valid = batch_size.checked_mul(world_size).is_some_and(|step| step > 0) && rank < world_size;
         ensure!(
             is_valid && options.window != Some(0),
@@ -117,9 +140,14 @@ impl Schedule {
         Ok(Self { options, total, order })
     }
 
+    pub fn options(&self) -> &ScheduleOptions {
+        &self.options
+    }
+
     /// The number of batches that this rank gets.
     pub fn steps(&self) -> u64 {
-        let (options, left) = (&self.options, self.total - self.options.start);
+        let options = &self.options;
+        let left = self.total - options.start;
         let step = options.batch_size * options.world_size;
         let has_tail = match options.tail {
             Tail::Pad => left % step > 0,
@@ -143,22 +171,31 @@ impl Schedule {
                 let repeated =
                     windows.last().filter(|_| is_short).map(|last| last.places.end - 1..last.places.end);
                 for places in std::iter::once(places).chain(repeated) {
-                    meeting(windows, &places).for_each(|window| self.pick(window, &places, &mut indices));
+                    for window in meeting(windows, &places) {
+                        self.pick(window, &places, &mut indices);
+                    }
                 }
-                indices.extend((is_short && windows.is_empty()).then_some(padding));
+                if is_short && windows.is_empty() {
+                    indices.push(padding);
+                }
             }
         }
         indices
     }
 
-    /// The files of the windows that `step` draws from, each with the last step that may need it.
-    pub fn open_files(&self, step: u64) -> Vec<(usize, u64)> {
-        let (Order::Windows(windows), options) = (&self.order, &self.options) else { return Vec::new() };
-        let files = |window: &Window| {
-            let last_step = (window.places.end - options.start / options.world_size) / options.batch_size;
-            window.parts.iter().map(|(_, file, _)| (*file, last_step)).collect::<Vec<_>>()
-        };
-        meeting(windows, &self.places(step).0).flat_map(files).collect()
+    /// The parts of the windows that `step` draws from.
+    pub fn window_parts(&self, step: u64) -> Vec<WindowPart> {
+        let Order::Windows(windows) = &self.order else { return Vec::new() };
+        let ScheduleOptions { batch_size, world_size, start, .. } = self.options;
+        let (places, _) = self.places(step);
+        let mut parts = Vec::new();
+        for window in meeting(windows, &places) {
+            let last_step = (window.places.end - start / world_size) / batch_size;
+            parts.extend(
+                window.parts.iter().map(|part| WindowPart { records: part.records.clone(), last_step }),
+            );
+        }
+        parts
     }
 
     /// This rank's places in its order at `step`, and whether one more record must pad them.
@@ -167,10 +204,8 @@ impl Schedule {
         let position = start.saturating_add(step.saturating_mul(batch_size * world_size)).min(self.total);
         let dealt = (self.total - position).min(batch_size * world_size);
         let own = share(dealt, rank, world_size);
-        let (first, len) = (
-            if self.options.window.is_some() { position / world_size } else { position + own.start },
-            own.end - own.start,
-        );
+        let first = if self.options.window.is_some() { position / world_size } else { position + own.start };
+        let len = own.end - own.start;
         (first..first + len, self.options.tail == Tail::Pad && len < dealt.div_ceil(world_size))
     }
 
@@ -178,13 +213,14 @@ impl Schedule {
         let order = self.options.permutation(window.places.end - window.places.start, window.key);
         for place in places.start.max(window.places.start)..places.end.min(window.places.end) {
             let mixed = order.at(place - window.places.start);
-            let part = window.parts.get(window.parts.partition_point(|(end, ..)| *end <= mixed));
-            indices.extend(part.map(|(end, _, records)| records.end - (end - mixed)));
+            let part = &window.parts[window.parts.partition_point(|part| part.end <= mixed)];
+            indices.push(part.records.end - (part.end - mixed));
         }
     }
 }
 
 fn meeting<'a>(windows: &'a [Window], places: &Range<u64>) -> impl Iterator<Item = &'a Window> + use<'a> {
-    let (first, end) = (windows.partition_point(|window| window.places.end <= places.start), places.end);
+    let first = windows.partition_point(|window| window.places.end <= places.start);
+    let end = places.end;
     windows.iter().skip(first).take_while(move |window| window.places.start < end)
 }

@@ -11,13 +11,13 @@ use memmap2::MmapMut;
 
 use super::pages::{HUGE_PAGE, advise_huge_pages};
 
-/// The largest base page of any supported system, so that no two plots share one.
+/// The largest base page of any supported system, so that no two allocations share one.
 const PAGE: usize = 64 << 10;
 
 pub struct Arena(Pages);
 
 /// A part of an arena that nothing else refers to. Dropping it unmaps it, whatever becomes of the others.
-pub struct Plot {
+pub struct Allocation {
     pages: Pages,
     len: usize,
 }
@@ -27,16 +27,19 @@ struct Pages(Range<usize>);
 
 impl Arena {
     /// Smaller results are left to the allocator.
-    const MIN_PLOT_BYTES: usize = 1 << 20;
+    const MIN_ALLOCATION_BYTES: usize = 1 << 20;
     /// Below this, the allocator is likely to have used pages at hand, which beat any new ones.
     const MIN_BYTES: usize = 32 << 20;
 
     /// Room for those of `sizes` that are large, if that pays off on this system.
     pub fn for_sizes(sizes: impl Iterator<Item = usize>) -> Option<Self> {
-        let mut large = sizes.filter(|&size| size >= Self::MIN_PLOT_BYTES);
-        let (count, bytes) = large.try_fold((0, 0usize), |(count, bytes), size| {
-            Some((count + 1, bytes.checked_add(size.checked_next_multiple_of(PAGE)?)?))
-        })?;
+        let large = sizes.filter(|&size| size >= Self::MIN_ALLOCATION_BYTES);
+        let mut count = 0;
+        let mut bytes = 0usize;
+        for size in large {
+            count += 1;
+            bytes = bytes.checked_add(size.checked_next_multiple_of(PAGE)?)?;
+        }
         if count < 2 || bytes < Self::MIN_BYTES || !cfg!(target_os = "linux") {
             return None;
         }
@@ -49,14 +52,14 @@ impl Arena {
     }
 
     /// The next `len` bytes, if that is large and they are left.
-    pub fn take(&mut self, len: usize) -> Option<Plot> {
-        let rounded = len.checked_next_multiple_of(PAGE).filter(|_| len >= Self::MIN_PLOT_BYTES)?;
-        Some(Plot { pages: self.0.take_front(rounded)?, len })
+    pub fn take(&mut self, len: usize) -> Option<Allocation> {
+        let rounded = len.checked_next_multiple_of(PAGE).filter(|_| len >= Self::MIN_ALLOCATION_BYTES)?;
+        Some(Allocation { pages: self.0.take_front(rounded)?, len })
     }
 }
 
-impl Plot {
-    /// Its start and length. It is writable for as long as the plot lives.
+impl Allocation {
+    /// Its start and length. It is writable for as long as the allocation lives.
     pub fn span(&self) -> (*mut u8, usize) {
         (std::ptr::with_exposed_provenance_mut(self.pages.0.start), self.len)
     }
@@ -77,7 +80,7 @@ impl Drop for Pages {
         #[cfg(target_os = "linux")]
         if !self.0.is_empty() {
             // SAFETY: these are whole pages of a mapping that memmap2 never unmaps. `take_front` gives
-            // each page one owner, and whoever has a plot's pointer keeps the plot.
+            // each page one owner, and whoever has an allocation's pointer keeps the allocation.
             unsafe { libc::munmap(std::ptr::with_exposed_provenance_mut(self.0.start), self.0.len()) };
         }
     }

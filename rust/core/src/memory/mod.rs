@@ -5,6 +5,6 @@ pub mod pages;
 mod recycle;
 mod zeroed;
 
-pub use arena::{Arena, Plot};
+pub use arena::{Allocation, Arena};
 pub use recycle::Buffer;
 pub use zeroed::zeroed;

@@ -1,19 +1,21 @@
 //! Finds a file's format from its content.
+//!
+//! A tensor's bytes can be anything, another file's signature included. So a signature that matches
+//! and then fails to parse lets the next format try, and its error stands only if none succeeds.
 
 use std::sync::Arc;
 
-use crate::formats::{Format, graph, package, safetensors, state_file, v1};
-use crate::io::{Compression, GZIP_MAGIC, Source, Stream, foreign};
+use crate::formats::{Format, graph, package, safetensors, state_file, v1, v2};
+use crate::io::{Compression, GZIP_MAGIC, Source, Stream, fetch, foreign};
 use crate::records::tfrecord;
 use crate::table::{self, Table};
-use crate::{Cause, Error, Result};
+use crate::{Cause, Context, Error, Kind, Result};
 
 /// Enough to get past a function library that comes before a graph's first node.
 const HEAD_BYTES: u64 = 64 << 10;
-/// Less than for records, since a decoded header can be fifty times the size of its bytes.
-const ALWAYS_INFLATED_BYTES: u64 = 8 << 20;
 
-pub enum Kind {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Content {
     /// For V2, the index.
     Tensors(Format),
     State,
@@ -21,9 +23,13 @@ pub enum Kind {
 
 /// The source itself or, if it is a gzipped tensor file, its inflated bytes.
 pub fn unpacked(source: &Arc<Source>) -> Result<Arc<Source>> {
-    // A package starts with a tensor's bytes, which may be anything.
-    let is_gzip = source.head(3)? == GZIP_MAGIC && package::Directory::find(source)?.is_none();
-    if !is_gzip {
+    fetch::hold_ends([&**source])?;
+    let head = source.head(9)?;
+    // A package starts with a tensor's bytes, and safetensors with a length.
+    if !head.starts_with(GZIP_MAGIC)
+        || safetensors::starts_like_safetensors(&head)
+        || matches!(package::Directory::find(source), Ok(Some(_)))
+    {
         return Ok(source.clone());
     }
     let mut stream = Stream::new(source, Some(Compression::Gzip))?;
@@ -33,57 +39,94 @@ pub fn unpacked(source: &Arc<Source>) -> Result<Arc<Source>> {
     if let Some(kind) = stream.peek(foreign::HEAD_BYTES).ok().and_then(foreign::identify) {
         return Err(kind.refusal("a tensor file, once unzipped"));
     }
-    Ok(Compression::Gzip.inflated(source, ALWAYS_INFLATED_BYTES))
+    Ok(Compression::Gzip.inflated(source))
 }
 
-/// Formats that end in a signature are tried first, since their first bytes can be anything.
-pub fn detect(source: &Arc<Source>) -> Result<Kind> {
-    if table::has_magic(source)? {
-        let header = Table::open(source.clone())?.get(b"")?;
-        let header = header.ok_or_else(|| err!(Format, "the file is a sorted table, but no checkpoint"))?;
-        return Ok(Kind::Tensors(if v1::is_header(&header) { Format::V1 } else { Format::V2 }));
+/// What a file holds, gzipped or not. A format that is `wanted` is taken on its signature alone.
+pub fn detect(source: &Arc<Source>, wanted: Option<Format>) -> Result<Content> {
+    let detect_unpacked = || {
+        let source = unpacked(source)?;
+        let head = source.head(HEAD_BYTES)?;
+        match wanted {
+            Some(Format::Safetensors) if safetensors::starts_like_safetensors(&head) => {
+                Ok(Content::Tensors(Format::Safetensors))
+            }
+            Some(Format::Package) if package::Directory::find(&source)?.is_some() => {
+                Ok(Content::Tensors(Format::Package))
+            }
+            Some(Format::Graph) if is_whole(graph::read(&source))? && !head.is_empty() => {
+                Ok(Content::Tensors(Format::Graph))
+            }
+            _ => detect_any(&source, &head),
+        }
+    };
+    detect_unpacked().in_file(source.path())
+}
+
+pub fn is_v1(source: &Arc<Source>) -> bool {
+    matches!(by_ending(source), Ok(Some(Format::V1)))
+}
+
+fn detect_any(source: &Arc<Source>, head: &[u8]) -> Result<Content> {
+    // Formats that end in a signature are tried first, since their first bytes can be anything.
+    let failure = match by_ending(source) {
+        Ok(Some(format)) => return Ok(Content::Tensors(format)),
+        Ok(None) => None,
+        Err(error) if error.is_about_content() => Some(error),
+        Err(error) => return Err(error),
+    };
+    if failure.is_none() && tfrecord::starts_like_records(head) {
+        return Err(records_not_tensors());
     }
-    if package::Directory::find(source)?.is_some() {
-        return Ok(Kind::Tensors(Format::Package));
+    if safetensors::starts_like_safetensors(head)
+        && (failure.is_none() || is_whole(safetensors::read(source))?)
+    {
+        return Ok(Content::Tensors(Format::Safetensors));
     }
-    let head = source.head(HEAD_BYTES)?;
-    if safetensors::starts_like_safetensors(&head) {
-        return Ok(Kind::Tensors(Format::Safetensors));
+    if graph::starts_like_graph(head) && (failure.is_none() || is_whole(graph::read(source))?) {
+        return Ok(Content::Tensors(Format::Graph));
     }
-    if graph::starts_like_graph(&head) {
-        return Ok(Kind::Tensors(Format::Graph));
+    match (failure, source.foreign_kind()) {
+        // Unlike a package, a table never starts as another kind of file does.
+        (Some(_), Some(kind)) if table::has_magic(source)? => Err(kind.refusal("a tensor file")),
+        (Some(failure), _) => Err(failure),
+        (None, _) if state_file::starts_like_state(head) => Ok(Content::State),
+        (None, Some(kind)) => Err(kind.refusal("a tensor file")),
+        (None, None) => Err(refusal(source, head)),
     }
-    if state_file::starts_like_state(&head) {
-        return Ok(Kind::State);
+}
+
+fn by_ending(source: &Arc<Source>) -> Result<Option<Format>> {
+    if !table::has_magic(source)? {
+        return Ok(package::Directory::find(source)?.map(|_| Format::Package));
     }
-    Err(refusal(source, &head))
+    match Table::open(source.clone())?.get(b"")? {
+        Some(header) if v1::is_header(&header) => Ok(Some(Format::V1)),
+        Some(_) => Ok(Some(Format::V2)),
+        None => Err(err!(Format, "the file is a sorted table, but no checkpoint")),
+    }
+}
+
+/// Whether a parser accepted the file.
+fn is_whole<T>(parsed: Result<T>) -> Result<bool> {
+    match parsed {
+        Ok(_) => Ok(true),
+        Err(error) if matches!(error.kind, Kind::DataLoss | Kind::Format) => Ok(false),
+        Err(error) => Err(error),
+    }
 }
 
 fn refusal(source: &Source, head: &[u8]) -> Error {
-    if let Some(kind) = source.foreign_kind() {
-        return kind.refusal("a tensor file");
+    let cut = "is cut short (an unfinished download?) or damaged";
+    let header = table::first_value(head);
+    if header.is_some_and(|header| v1::starts_like_header(header) || v2::index::starts_like_header(header)) {
+        return err!(DataLoss, "the checkpoint has no footer: it {cut}").because(Cause::CutShort);
     }
-    if tfrecord::starts_like_records(head) {
-        return records_not_tensors();
+    // Nothing but its name can tell a package that has lost its end.
+    if source.path().extension().is_some_and(|suffix| suffix == "pbmm") {
+        return err!(DataLoss, "no package directory: the file {cut}").because(Cause::CutShort);
     }
-    // A table starts with the entry of the empty key: two zeros, a length, and the header's first tag.
-    let mut rest = head.strip_prefix(&[0, 0]).unwrap_or_default();
-    if crate::encoding::varint::take(&mut rest).is_some_and(|len| len > 0)
-        && matches!(rest, [0x08 | 0x0a, 1..=255, ..])
-    {
-        return err!(
-            DataLoss,
-            "the checkpoint has no footer: it is cut short (an unfinished download?) or damaged"
-        )
-        .because(Cause::CutShort);
-    }
-    match source.path().extension().and_then(|suffix| suffix.to_str()) {
-        Some("pbmm") => {
-            err!(DataLoss, "no package directory: the file is cut short (an unfinished download?) or damaged")
-                .because(Cause::CutShort)
-        }
-        _ => err!(Format, "not a checkpoint, package, frozen graph or safetensors file"),
-    }
+    err!(Format, "not a checkpoint, package, frozen graph or safetensors file")
 }
 
 fn records_not_tensors() -> Error {

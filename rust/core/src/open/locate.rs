@@ -1,327 +1,227 @@
-//! From whatever path a user has to the files of one checkpoint.
+//! From the name of a file or a prefix to the files of one checkpoint.
 
-use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
-
-use super::detect::{Kind, detect, unpacked};
-use super::reader::{ReadOptions, Reader};
-use super::target::Target;
-use crate::catalog::Entry;
-use crate::formats::{Format, file_names as shards, state_file};
-use crate::io::{GZIP_MAGIC, Source};
-use crate::store::paths;
+use super::detect::{Content, detect, unpacked};
+use super::target::{Target, only};
+use crate::formats::file_names::{self, Shard};
+use crate::formats::{Format, state_file};
+use crate::io::{Listing, fetch};
+use crate::store::Location;
 use crate::table::has_magic;
-use crate::{Cause, Context, Error, Result};
-
-const LISTED_CANDIDATES: usize = 20;
-
-impl Target {
-    /// With a `format`, only that one is looked for.
-    pub fn locate(given: &Path, format: Option<Format>) -> Result<Self> {
-        let (search, path) = (Search { format, follows_state_files: true }, paths::absolute(given)?);
-        let found = match search.named(&path)? {
-            Some(target) => Some(target),
-            None if path.is_dir() => Some(search.folder(&path)?),
-            // The pattern is as given, since the working directory's name may hold wildcards.
-            None => only(given, joined(search.candidates(&paths::glob(given)?)?, &path))?,
-        };
-        let target = found.ok_or_else(|| nothing_at(&path))?;
-        if let Some(format) = format.filter(|&format| format != target.format) {
-            return Err(err!(Format, "it is a {}, not a {format}", target.format)).in_file(&target.path);
-        }
-        Ok(target)
-    }
-
-    /// Exactly these V1 files.
-    pub fn listed(files: &[PathBuf]) -> Result<Self> {
-        let shards = files.iter().map(|file| paths::absolute(file)).collect::<Result<Vec<_>>>()?;
-        if let Some(absent) = shards.iter().find(|file| !file.exists()) {
-            return Err(paths::not_found(absent));
-        }
-        let path = shards.first().ok_or_else(|| err!(InvalidArgument, "the list of files is empty"))?.clone();
-        Ok(Self { format: Format::V1, path, shards, preferred: None })
-    }
-
-    fn single(format: Format, path: &Path) -> Self {
-        let shards = if format == Format::V1 { vec![path.to_owned()] } else { Vec::new() };
-        Self { format, path: path.to_owned(), shards, preferred: None }
-    }
-
-    fn sharded(shard: &shards::Shard, preferred: Option<usize>) -> Self {
-        let shards = (0..shard.count).map(|number| shards::path(&shard.base, number, shard.count)).collect();
-        Self { format: Format::V1, path: shard.base.clone(), shards, preferred }
-    }
-
-    /// What to pass in order to open this one and no other.
-    fn unique_path(&self) -> &Path {
-        self.shards.first().unwrap_or(&self.path)
-    }
-}
-
-/// The latest checkpoint by a folder's state file, as the file names it, if that checkpoint exists.
-pub fn latest_checkpoint(state: &Path) -> Result<Option<PathBuf>> {
-    Ok(Search { format: None, follows_state_files: true }.latest(state)?.ok().map(|(path, _)| path))
-}
+use crate::{Cause, Context, Error, Kind, Result};
 
 #[derive(Clone, Copy)]
-struct Search {
-    format: Option<Format>,
-    /// Not from within one, where two could go round for ever, nor among a folder's logs and backups.
-    follows_state_files: bool,
+pub struct Search<'a> {
+    pub listing: &'a Listing,
+    /// With a format, only that one is looked for.
+    pub format: Option<Format>,
+    /// False for what a state file names, since two could name each other, and for the files of a
+    /// folder, where a log or a backup may look like a state file.
+    pub follows_state_files: bool,
 }
 
-impl Search {
-    fn allows(&self, format: Format) -> bool {
+/// Which of the two readings of an absolute path in a state file comes first.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Precedence {
+    /// Its last part beside the state file, so that a copied folder reads itself.
+    Beside,
+    /// The path as it is written, as in TensorFlow.
+    AsWritten,
+}
+
+/// The checkpoint that a state file names, and the path by which it was found.
+pub struct Latest {
+    pub location: Location,
+    pub target: Target,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(listing: &'a Listing, format: Option<Format>) -> Self {
+        Self { listing, format, follows_state_files: true }
+    }
+
+    pub fn allows(&self, format: Format) -> bool {
         self.format.is_none_or(|wanted| wanted == format)
     }
 
-    fn direct(self) -> Self {
+    pub fn without_state_files(self) -> Self {
         Self { follows_state_files: false, ..self }
     }
 
     /// A file, or the prefix of a bundle or of shards.
-    fn named(&self, path: &Path) -> Result<Option<Target>> {
+    pub fn named(&self, location: &Location) -> Result<Option<Target>> {
+        // In an object store, this one listing answers the questions that follow.
+        let stem = file_names::prefix_of(location).or_else(|| Some(Shard::parse(location)?.base));
+        self.listing.learn(&[stem.unwrap_or_else(|| location.clone())])?;
+
         // Like TensorFlow, this takes V2 where both versions are there. A stray `.index` hides no file.
-        let index = shards::index_path(path);
-        if self.allows(Format::V2) && index.is_file() && (!path.exists() || is_table(&index)) {
-            return Ok(Some(Target::single(Format::V2, path)));
+        let index = file_names::index(location);
+        if self.allows(Format::V2)
+            && self.listing.is_file(&index)?
+            && (!self.listing.is_file(location)? || self.is_table(&index)?)
+        {
+            return Ok(Some(Target::bundle(location)));
         }
-        match path.metadata() {
-            Ok(metadata) if metadata.is_dir() => Ok(None),
-            Ok(_) => self.file(path).map(Some),
-            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => Err(Error::io(path, error)),
-            Err(_) => {
-                // A state file names a V1 set as `<base>-?????-of-<count>`.
-                let first = path
-                    .file_name()
-                    .and_then(OsStr::to_str)
-                    .map(|name| name.replace("-?????-of-", "-00000-of-"));
-                let pattern = first.and_then(|name| shards::parse(&path.with_file_name(name)));
-                let pattern = pattern
-                    .filter(|shard| shard.path() != path && shards::prefix_of(&shard.path()).is_none());
-                let mut found = shards::list(pattern.as_ref().map_or(path, |shard| &shard.base))?;
-                found.retain(|shard| pattern.as_ref().is_none_or(|wanted| wanted.count == shard.count));
-                found.sort_by_key(|shard| shard.count);
-                found.dedup_by_key(|shard| shard.count);
-                only(path, found.iter().map(|shard| Target::sharded(shard, None)).collect())
-            }
+        if self.listing.is_folder(location)? {
+            return Ok(None);
         }
+        if self.listing.status(location)?.is_some() {
+            return self.file(location).map(Some);
+        }
+        self.v1_set(location)
     }
 
-    fn file(&self, path: &Path) -> Result<Target> {
-        let prefix = shards::prefix_of(path);
-        if let Some(prefix) = prefix.as_ref().filter(|_| shards::parse(path).is_some()) {
-            return if shards::index_path(prefix).exists() {
-                Ok(Target::single(Format::V2, prefix))
-            } else {
-                Err(no_index(prefix))
-            };
+    /// `location` is the shards' base or, as a state file has it, `<base>-?????-of-<count>`.
+    fn v1_set(&self, location: &Location) -> Result<Option<Target>> {
+        let name = location.name().to_string_lossy();
+        let first = location.with_name(name.replace("-?????-of-", "-00000-of-"));
+        let is_pattern = name.contains("-?????-of-") && file_names::prefix_of(&first).is_none();
+        let mut shards = match Shard::parse(&first).filter(|_| is_pattern) {
+            Some(wanted) => {
+                let all = Shard::list(self.listing, &wanted.base)?;
+                all.into_iter().filter(|shard| shard.count == wanted.count).collect()
+            }
+            None => Shard::list(self.listing, location)?,
+        };
+        shards.sort_by_key(|shard| shard.count);
+        shards.dedup_by_key(|shard| shard.count);
+        only(location, shards.iter().map(|shard| Target::sharded(shard, None)).collect())
+    }
+
+    /// The checkpoint that a file belongs to.
+    pub fn file(&self, file: &Location) -> Result<Target> {
+        let shard = Shard::parse(file);
+        let prefix = file_names::prefix_of(file);
+        if let Some(prefix) = &prefix
+            && shard.is_some()
+        {
+            let has_index = self.listing.status(&file_names::index(prefix))?.is_some();
+            return if has_index { Ok(Target::bundle(prefix)) } else { Err(self.no_index(prefix)?) };
         }
-        let beside =
-            match (path.extension().and_then(OsStr::to_str), path.file_name().and_then(OsStr::to_str)) {
-                (Some("meta"), _) => self.named(&path.with_extension(""))?,
-                (_, Some("saved_model.pb" | "saved_model.pbtxt")) => {
-                    self.saved_model(paths::folder_of(path))?
-                }
-                _ => None,
-            };
-        if let Some(target) = beside {
+        if let Some(target) = self.described_by(file)? {
             return Ok(target);
         }
 
-        let kind = Source::file(path, false)
-            .and_then(|source| unpacked(&source).and_then(|source| detect(&source)).in_file(path));
-        match (kind, shards::parse(path), prefix) {
-            (Ok(Kind::State), ..) if self.follows_state_files => self.latest(path)?.map(|(_, target)| target),
-            (Ok(Kind::State), ..) => {
-                Err(err!(Format, "this is a state file, not a checkpoint")).in_file(path)
-            }
-            (Ok(Kind::Tensors(Format::V2)), _, Some(prefix)) => Ok(Target::single(Format::V2, &prefix)),
-            (Ok(Kind::Tensors(Format::V2)), ..) => Err(err!(
-                Format,
-                "this is a V2 index; it must be named <prefix>.index, unpacked, beside <prefix>.data-*"
-            ))
-            .in_file(path),
+        let content = match (detect(&self.listing.source(file)?, self.format), &shard) {
             // The rest of a set may be sound though this shard is not.
-            (Err(error), Some(shard), _) if error.kind == crate::Kind::DataLoss => {
-                Ok(Target::sharded(&shard, Some(shard.number as usize)))
+            (Err(error), Some(_)) if error.kind == Kind::DataLoss => Content::Tensors(Format::V1),
+            (detected, _) => detected?,
+        };
+        let refusal = match content {
+            Content::State if self.follows_state_files => {
+                return Ok(self.latest(file, Precedence::Beside)?.target);
             }
-            (Ok(Kind::Tensors(Format::V1)), Some(shard), _) => {
-                Ok(Target::sharded(&shard, Some(shard.number as usize)))
+            Content::State => "this is a state file, not a checkpoint",
+            Content::Tensors(Format::V2) => match &prefix {
+                Some(prefix) => return Ok(Target::bundle(prefix)),
+                None => {
+                    "this is a V2 index; it must be named <prefix>.index, unpacked, beside <prefix>.data-*"
+                }
+            },
+            Content::Tensors(format) => {
+                return Ok(match shard.filter(|_| format == Format::V1) {
+                    Some(shard) => Target::sharded(&shard, Some(shard.number as usize)),
+                    None => Target::single(format, file),
+                });
             }
-            (Ok(Kind::Tensors(format)), ..) => Ok(Target::single(format, path)),
-            // A graph need not start as we expect, and its parser has the last word.
-            (Err(error), ..)
-                if error.kind == crate::Kind::Format
-                    && self.format == Some(Format::Graph)
-                    && is_plain(path) =>
-            {
-                Ok(Target::single(Format::Graph, path))
-            }
-            (Err(error), ..) => Err(error),
-        }
+        };
+        Err(err!(Format, "{refusal}").in_file(file.path()))
     }
 
-    fn saved_model(&self, folder: &Path) -> Result<Option<Target>> {
+    /// The weights that go with a file that holds only a model's graph.
+    fn described_by(&self, file: &Location) -> Result<Option<Target>> {
+        if let Some(prefix) = file.without_extension("meta") {
+            return self.named(&prefix);
+        }
+        if file.name() == "saved_model.pb" || file.name() == "saved_model.pbtxt" {
+            return self.saved_model(&file.folder());
+        }
+        Ok(None)
+    }
+
+    pub fn saved_model(&self, folder: &Location) -> Result<Option<Target>> {
         self.named(&folder.join("variables").join("variables"))
     }
 
-    fn folder(&self, folder: &Path) -> Result<Target> {
-        if let Some(target) = self.saved_model(folder)? {
-            return Ok(target);
-        }
-        let state = folder.join(state_file::NAME);
-        let stale = match state.is_file() && !is_table(&state) {
-            true => match self.latest(&state)? {
-                Ok((_, target)) => return Ok(target),
-                Err(stale) => Some(stale),
-            },
-            false => None,
-        };
-        let mut files = paths::list(folder, OsStr::new(""))?;
-        files.retain(|file| *file != state || is_table(file));
-        files.retain(|file| !file.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b"."));
-        let found = self.candidates(&files);
-        match (stale, found) {
-            // Any other checkpoint here might be an earlier step, so none is taken in its place.
-            (Some(stale), found) => {
-                let mut stale = stale;
-                stale.message += &offer(&found.unwrap_or_default());
-                Err(stale)
-            }
-            (None, found) => only(folder, found?)?.ok_or_else(|| {
-                err!(Format, "{}: the folder holds no checkpoint or other tensor file", folder.display())
-            }),
-        }
-    }
-
-    /// The state file's checkpoint, or the error that says it is gone.
-    fn latest(&self, state: &Path) -> Result<Result<(PathBuf, Target)>> {
-        let read = || {
-            let source = unpacked(&Source::file(state, false)?)?;
-            ensure!(source.size()? <= state_file::MAX_BYTES, Format, "too large for a state file");
-            if let Some(kind) = source.foreign_kind() {
-                return Err(err!(Format, "the state file is {}", kind.description).because(kind.cause));
-            }
-            state_file::latest(&source.head(state_file::MAX_BYTES)?)
-        };
-        let (named, folder) = (read().in_file(state)?, paths::folder_of(state));
+    /// A checkpoint that is gone is an error with the cause `StaleStateFile` or `MissingFile`.
+    pub fn latest(&self, state: &Location, precedence: Precedence) -> Result<Latest> {
+        let named = self.read_state(state).in_file(state.path())?;
+        let folder = state.folder();
+        // Keras names the prefix "dir/" as ".".
+        let last_part = named.rsplit(['/', '\\']).next().filter(|&part| part != ".").unwrap_or("");
+        let beside = Some(folder.join(last_part));
+        let as_written = if named == "." { None } else { folder.follow(&named) };
         // A path that was written on Windows is absolute too, wherever it is read.
-        let is_absolute = named.starts_with(['/', '\\']) || named.get(1..2) == Some(":");
-        let (as_written, beside) =
-            (folder.join(&named), folder.join(named.rsplit(['/', '\\']).next().unwrap_or(&named)));
-        for path in if is_absolute { [beside, as_written] } else { [as_written, beside] } {
-            if let Some(target) = self.direct().named(&paths::absolute(&path)?)? {
-                return Ok(Ok((path, Target { preferred: None, ..target })));
+        let is_absolute =
+            named.starts_with(['/', '\\']) || named.get(1..2) == Some(":") || named.contains("://");
+        let beside_first = is_absolute && precedence == Precedence::Beside;
+        let readings = if beside_first { [beside, as_written] } else { [as_written, beside] };
+
+        for location in readings.into_iter().flatten() {
+            if let Some(target) = self.without_state_files().named(&location)? {
+                return Ok(Latest { location, target: Target { preferred: None, ..target } });
             }
-            let lost_index = nothing_at(&path);
-            if lost_index.kind == crate::Kind::DataLoss {
-                return Ok(Err(lost_index));
+            if self.has_lost_index(&location)? {
+                return Err(self.no_index(&location)?);
             }
         }
-        Ok(Err(err!(DataLoss, "it names the checkpoint {named:?}, which is not there")
-            .because(Cause::StaleStateFile)
-            .in_file(state)))
+        let error = err!(DataLoss, "it names the checkpoint {named:?}, which is not there");
+        Err(error.because(Cause::StaleStateFile).in_file(state.path()))
     }
 
-    /// The distinct checkpoints among these files or, if there are none, the other tensor files.
-    fn candidates(&self, files: &[PathBuf]) -> Result<Vec<Target>> {
-        let (mut found, mut failure) = (Vec::<Target>::new(), None);
-        let mut seen = std::collections::HashSet::new();
-        // Looking into a gzip file means inflating all of it, so those come last and only if needed.
-        let is_gzip = |file: &Path| {
-            Source::file(file, false).and_then(|at| at.head(3)).is_ok_and(|head| head == GZIP_MAGIC)
+    fn read_state(&self, state: &Location) -> Result<String> {
+        let source = unpacked(&self.listing.source(state)?)?;
+        ensure!(source.size()? <= state_file::MAX_BYTES, Format, "too large for a state file");
+        if let Some(kind) = source.foreign_kind() {
+            return Err(err!(Format, "the state file is {}", kind.description).because(kind.cause));
+        }
+        state_file::latest(&source.head(state_file::MAX_BYTES)?)
+    }
+
+    pub fn is_table(&self, file: &Location) -> Result<bool> {
+        let source = self.listing.source(file)?;
+        fetch::hold_ends([&*source])?;
+        has_magic(&source)
+    }
+
+    /// The error for a location that leads to nothing.
+    pub fn nothing_at(&self, location: &Location) -> Result<Error> {
+        if self.has_lost_index(location)? { self.no_index(location) } else { Ok(location.not_found()) }
+    }
+
+    fn has_lost_index(&self, prefix: &Location) -> Result<bool> {
+        let has_data = !Shard::list(self.listing, &file_names::data_base(prefix))?.is_empty();
+        Ok(has_data || self.has_gzipped_index(prefix)?)
+    }
+
+    fn has_gzipped_index(&self, prefix: &Location) -> Result<bool> {
+        self.listing.exists(&file_names::index(prefix).with_suffix(".gz"))
+    }
+
+    fn no_index(&self, prefix: &Location) -> Result<Error> {
+        let (cause, reason) = if self.has_gzipped_index(prefix)? {
+            (Cause::Gzipped, "it is there only as a .gz file: run gunzip on it")
+        } else {
+            (Cause::MissingFile, "it was not copied, or a sharded save still needs merge_shards")
         };
-        let (zipped, plain): (Vec<_>, Vec<_>) =
-            files.iter().filter(|file| file.is_file()).partition(|file| is_gzip(file));
-        for (position, file) in plain.iter().chain(&zipped).enumerate() {
-            if position == plain.len() && found.iter().any(|target| target.format.is_checkpoint()) {
-                break;
-            }
-            let shard = shards::parse(file).map(|shard| (shard.base, shard.count));
-            if shard.as_ref().is_some_and(|set| seen.contains(set)) {
-                continue;
-            }
-            match self.direct().file(file) {
-                Ok(target) if self.allows(target.format) => {
-                    seen.extend(shard);
-                    found.push(Target { preferred: None, ..target });
-                }
-                Ok(_) => {}
-                // A damaged checkpoint may be the one that is meant, so no other is taken in its place.
-                Err(error) if error.kind == crate::Kind::DataLoss && position < plain.len() => {
-                    return Err(error);
-                }
-                Err(error) if error.is_interruption() => return Err(error),
-                Err(error) if files.len() == 1 || shards::prefix_of(file).is_some() => failure = Some(error),
-                Err(_) => {}
-            }
-        }
-        if found.iter().any(|target| target.format.is_checkpoint()) {
-            found.retain(|target| target.format.is_checkpoint());
-        }
-        found.sort_by(|a, b| a.unique_path().cmp(b.unique_path()));
-        found.dedup();
-        failure.filter(|_| found.is_empty()).map_or(Ok(found), Err)
+        let error = err!(DataLoss, "the checkpoint's index is missing; {reason}");
+        Ok(error.because(cause).in_file(file_names::index(prefix).path()))
     }
 }
 
-/// TensorFlow takes all the V1 files that a glob matches for shards. They are not if they overlap.
-fn joined(found: Vec<Target>, pattern: &Path) -> Vec<Target> {
-    let is_lone = |target: &Target| target.format == Format::V1 && target.shards == [target.path.clone()];
-    let shards = found.iter().map(|target| target.path.clone()).collect();
-    let set = Target { format: Format::V1, path: pattern.to_owned(), shards, preferred: None };
-    let fits = |entry: &Entry| entry.problem.is_none() && entry.require_disjoint().is_ok();
-    let is_one_save = || {
-        let reader = Reader::open(&set, ReadOptions { verify: true, mmap: false });
-        reader.is_ok_and(|reader| reader.catalog().is_ok_and(|catalog| catalog.known().iter().all(fits)))
-    };
-    if found.len() > 1 && found.iter().all(is_lone) && is_one_save() { vec![set] } else { found }
+/// Whether `Search::latest` failed because the checkpoint that it was sent to is gone.
+pub fn is_stale(error: &Error) -> bool {
+    matches!(error.cause, Some(Cause::StaleStateFile | Cause::MissingFile | Cause::Gzipped))
 }
 
-fn is_table(path: &Path) -> bool {
-    Source::file(path, false).and_then(|source| has_magic(&source)).unwrap_or(false)
-}
-
-fn is_plain(path: &Path) -> bool {
-    Source::file(path, false).is_ok_and(|source| source.foreign_kind().is_none())
-}
-
-fn only(place: &Path, mut found: Vec<Target>) -> Result<Option<Target>> {
-    ensure!(
-        found.len() <= 1,
-        InvalidArgument,
-        "{}: there are {} candidates{}",
-        place.display(),
-        found.len(),
-        offer(&found)
-    );
-    Ok(found.pop())
-}
-
-fn offer(found: &[Target]) -> String {
-    let names = found.iter().take(LISTED_CANDIDATES).filter_map(|target| target.unique_path().file_name());
-    let more = if found.len() > LISTED_CANDIDATES { ", ..." } else { "" };
-    let names: Vec<_> = names.map(|name| format!("{name:?}")).collect();
-    if names.is_empty() { String::new() } else { format!("; pass one of {}{more}", names.join(", ")) }
-}
-
-fn no_index(prefix: &Path) -> Error {
-    let index = shards::index_path(prefix);
-    let cause = if paths::with_suffix(&index, ".gz").exists() {
-        "it is there only as a .gz file: run gunzip on it"
-    } else {
-        "it was not copied, or a sharded save still needs merge_shards"
-    };
-    let reason = if paths::with_suffix(&index, ".gz").exists() { Cause::Gzipped } else { Cause::MissingFile };
-    err!(DataLoss, "the checkpoint's index is missing; {cause}").because(reason).in_file(&index)
-}
-
-fn nothing_at(path: &Path) -> Error {
-    let has_data = shards::list(&paths::with_suffix(path, ".data")).is_ok_and(|data| !data.is_empty());
-    if has_data || paths::with_suffix(path, ".index.gz").exists() {
-        no_index(path)
-    } else {
-        paths::not_found(path)
+/// What `tf.train.latest_checkpoint` gives for this state file: nothing, if it or its checkpoint is gone.
+pub fn latest_checkpoint(state: &Location) -> Result<Option<Location>> {
+    let listing = Listing::new(false);
+    if !listing.is_file(state)? {
+        return Ok(None);
+    }
+    match Search::new(&listing, None).latest(state, Precedence::AsWritten) {
+        Ok(latest) => Ok(Some(latest.location)),
+        Err(error) if is_stale(&error) => Ok(None),
+        Err(error) => Err(error),
     }
 }

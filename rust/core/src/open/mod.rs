@@ -1,13 +1,22 @@
-//! Which files make up a thing, and the readers of them.
+//! Which files make up a thing, and the readers of them. A set of files is whole, or an error.
 
-pub mod bundle;
-pub mod detect;
+mod candidates;
+mod detect;
+mod glob;
+mod inventory;
 mod literal;
 mod locate;
+mod opening;
 mod reader;
+mod record_files;
+mod record_names;
 mod target;
+mod walk;
 
+pub use detect::is_v1;
+pub use inventory::Inventory;
 pub use literal::LiteralReader;
 pub use locate::latest_checkpoint;
+pub use opening::{Given, OpenOptions, open, open_located};
 pub use reader::{ReadOptions, Reader};
-pub use target::Target;
+pub use record_files::{FolderMeans, Labelled, record_files};

@@ -1,20 +1,24 @@
 //! An open tensor file of any format.
 
-use std::path::{Path, PathBuf};
+use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
 use once_cell::race::OnceBox;
 
-use super::bundle;
 use super::detect::unpacked;
 use super::target::Target;
-use crate::catalog::{self, Catalog, Entry};
+use crate::catalog::{Catalog, Entry};
 use crate::engine::{self, Plan, Verify};
-use crate::formats::{Format, graph, package, safetensors, v1, v2};
-use crate::io::{Bytes, Source, Stamp};
+use crate::formats::{Format, file_names, graph, package, safetensors, v1, v2};
+use crate::io::{Bytes, Listing, Source, fetch};
 use crate::memory::zeroed;
-use crate::tensor::Selection;
+use crate::store::Location;
+use crate::tensor::{Region, Selection};
 use crate::{Context, Error, Kind, Result};
+
+/// So many data files are opened with their index, and so stay readable if the checkpoint is overwritten.
+const OPENED_AT_ONCE: usize = 16;
 
 #[derive(Clone, Copy)]
 pub struct ReadOptions {
@@ -25,74 +29,86 @@ pub struct ReadOptions {
 pub struct Reader {
     pub format: Format,
     /// The file, or the prefix of several.
-    pub path: PathBuf,
+    pub location: Location,
+    /// For V2, the index comes first.
     pub files: Vec<Arc<Source>>,
     pub options: ReadOptions,
     pub preferred_shard: Option<usize>,
-    /// The preferred V1 shard alone. While it can answer, the others stay unopened.
-    preferred: Option<Catalog>,
+    /// Some V1 shards: the preferred one, or those that could be reached. While they can answer, the
+    /// others stay unopened.
+    partial: Option<Catalog>,
     whole: OnceBox<Catalog>,
 }
 
 impl Reader {
-    pub fn open(target: &Target, options: ReadOptions) -> Result<Self> {
-        let (format, path) = (target.format, target.path.as_path());
-        if format == Format::V2 {
-            let (files, catalog) = bundle::open(path, options.mmap)?;
-            let reader = Self::unlisted(format, path, files, options);
-            reader.whole.get_or_init(|| Box::new(catalog));
-            return Ok(reader);
+    pub(super) fn open(target: &Target, listing: &Listing, options: ReadOptions) -> Result<Self> {
+        let Target { format, location, .. } = target;
+        if *format != Format::V2 {
+            return Self::with_files(
+                *format,
+                location,
+                listing.shards(&target.files)?,
+                target.preferred,
+                options,
+            );
         }
-        let files = match &target.shards[..] {
-            [] => vec![Source::file(path, options.mmap)?],
-            shards => shards.iter().map(|shard| Source::shard(shard, options.mmap)).collect::<Result<_>>()?,
-        };
-        Self::unlisted(format, path, files, options).list(target.preferred)
+        let index = listing.source(&file_names::index(location))?;
+        let mut files = vec![index.clone()];
+        let catalog = v2::read(&index, |count| {
+            let shards = listing.shards(&file_names::all_shards(&file_names::data_base(location), count))?;
+            for shard in shards.iter().take(OPENED_AT_ONCE) {
+                // A failure is reported when a tensor needs that shard.
+                let _ = shard.handle();
+            }
+            files.extend(shards.iter().cloned());
+            Ok(shards)
+        })?;
+        index.release();
+        let reader = Self::unlisted(*format, location, files, options);
+        reader.whole.get_or_init(|| Box::new(catalog));
+        Ok(reader)
     }
 
-    /// Opens the very files that another reader had, as its `files` and their stamps say.
-    pub fn reopen(
-        target: &Target,
-        stamps: &[(PathBuf, Option<Stamp>)],
+    /// Opens exactly these files, such as those that another reader had.
+    pub fn with_files(
+        format: Format,
+        location: &Location,
+        files: Vec<Arc<Source>>,
+        preferred_shard: Option<usize>,
         options: ReadOptions,
     ) -> Result<Self> {
-        let again = |(path, stamp): &(PathBuf, _)| Source::again(path, *stamp, options.mmap);
-        let files = stamps.iter().map(again).collect::<Result<_>>()?;
-        Self::unlisted(target.format, &target.path, files, options).list(target.preferred)
+        let mut reader = Self::unlisted(format, location, files, options);
+        let is_v1_set = format == Format::V1 && reader.files.len() > 1;
+        reader.preferred_shard = preferred_shard.filter(|_| is_v1_set);
+        // As in TensorFlow, a preferred shard that is out of range means none.
+        if let Some(shard) = reader.preferred_shard.and_then(|position| reader.files.get(position..=position))
+        {
+            reader.partial = reader.parse(shard).ok();
+        }
+        if reader.partial.is_some() {
+            return Ok(reader);
+        }
+        match reader.catalog() {
+            Ok(_) => {}
+            Err(error) if error.kind == Kind::Io && is_v1_set && location.is_local() => {
+                let reachable: Vec<_> =
+                    reader.files.iter().filter(|file| file.handle().is_ok()).cloned().collect();
+                reader.partial = Some(reader.parse(&reachable).map_err(|_| error)?);
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(reader)
     }
 
-    fn unlisted(format: Format, path: &Path, files: Vec<Arc<Source>>, options: ReadOptions) -> Self {
-        Self {
-            format,
-            path: path.to_owned(),
-            files,
-            options,
-            preferred_shard: None,
-            preferred: None,
-            whole: OnceBox::new(),
-        }
-    }
-
-    /// As in TensorFlow, a preferred shard that is out of range means none.
-    fn list(mut self, preferred: Option<usize>) -> Result<Self> {
-        self.preferred_shard = preferred.filter(|_| self.format == Format::V1 && self.files.len() > 1);
-        let shard = self.preferred_shard.and_then(|position| self.files.get(position..=position));
-        self.preferred = shard.and_then(|shard| self.parse(shard).ok());
-        if self.preferred.is_none() {
-            self.catalog()?;
-        }
-        Ok(self)
+    fn unlisted(format: Format, location: &Location, files: Vec<Arc<Source>>, options: ReadOptions) -> Self {
+        let location = location.clone();
+        Self { format, location, files, options, preferred_shard: None, partial: None, whole: OnceBox::new() }
     }
 
     fn parse(&self, files: &[Arc<Source>]) -> Result<Catalog> {
         let (first, rest) = files.split_first().ok_or_else(|| err!(InvalidArgument, "there are no files"))?;
         let parse = match self.format {
-            // A shard that cannot even be looked at is reported when it is listed.
-            Format::V1 => {
-                return v1::read(
-                    &files.iter().map(|at| unpacked(at).unwrap_or(at.clone())).collect::<Vec<_>>(),
-                );
-            }
+            Format::V1 => return v1::read(&unpacked_shards(files)?),
             Format::V2 => return v2::read(first, |_| Ok(rest.to_vec())),
             Format::Package => package::read,
             Format::Graph => graph::read,
@@ -101,23 +117,33 @@ impl Reader {
         unpacked(first).and_then(|source| parse(&source)).in_file(first.path())
     }
 
+    pub fn path(&self) -> &Path {
+        self.location.path()
+    }
+
+    /// Whether a local file is no longer the one that was seen. An object store tells with each request.
+    pub(super) fn is_replaced(&self) -> bool {
+        // A writer replaces an index before any data file that it names.
+        let telling = if self.format == Format::V2 { &self.files[..1] } else { &self.files[..] };
+        telling.iter().any(|file| !file.is_remote() && !file.is_current())
+    }
+
     /// The catalog of all the shards.
     pub fn catalog(&self) -> Result<&Catalog> {
         self.whole.get_or_try_init(|| self.parse(&self.files).map(Box::new))
     }
 
-    /// The tensor, with its true dtype and shape but perhaps only the preferred shard's pieces.
+    /// The tensor, with its true dtype and shape but perhaps only some shards' pieces.
     pub fn find(&self, name: &str) -> Result<Option<&Entry>> {
-        if let Some(entry) = self.preferred.as_ref().and_then(|catalog| catalog.get(name)) {
+        if let Some(entry) = self.partial_entry(name) {
             return Ok(Some(entry));
         }
         let catalog = self.catalog()?;
         match (catalog.get(name), catalog.gaps.first()) {
-            (None, Some(gap)) => Err(gap
-                .clone()
-                .with_kind(Kind::DataLoss)
-                .in_tensor(name)
-                .noting("the tensor is in no part that can be read")),
+            (None, Some(gap)) => {
+                let error = gap.clone().with_kind(Kind::DataLoss).in_tensor(name);
+                Err(error.noting("the tensor is in no part that can be read"))
+            }
             (found, _) => Ok(found),
         }
     }
@@ -129,56 +155,139 @@ impl Reader {
     /// The tensor with all its pieces.
     pub fn entry(&self, name: &str) -> Result<&Entry> {
         let entry = self.describe(name)?;
-        if self.preferred.is_none() || entry.require_cover().is_ok() {
+        if self.partial.is_none() || entry.require_cover().is_ok() {
             return Ok(entry);
         }
         Ok(self.catalog()?.get(name).unwrap_or(entry))
     }
 
+    fn partial_entry(&self, name: &str) -> Option<&Entry> {
+        self.partial.as_ref()?.get(name)
+    }
+
+    /// Plans to read `selection` of a tensor, or all of it.
     pub fn plan(&self, name: &str, selection: Option<&Selection>) -> Result<Plan<'_>> {
-        let preferred = self.preferred.as_ref().and_then(|catalog| catalog.get(name));
-        if let Some(Ok(plan)) = preferred.map(|entry| Plan::new(entry, selection, &self.path)) {
-            return Ok(plan);
+        Ok(self.plan_each(&[(name, selection)])?.remove(0))
+    }
+
+    pub fn plan_each(&self, wanted: &[(&str, Option<&Selection>)]) -> Result<Vec<Plan<'_>>> {
+        let mut requests = Vec::with_capacity(wanted.len());
+        for &(name, selection) in wanted {
+            let partial = self.partial_entry(name).filter(|entry| engine::has_all(entry, selection));
+            requests.push((partial.map_or_else(|| self.entry(name), Ok)?, selection));
         }
-        let (entry, catalog) = (self.entry(name)?, self.catalog()?);
-        Plan::new(entry, selection, &self.path).map_err(|error| match (error, catalog.gaps.first()) {
-            (error, Some(gap)) if error.kind == Kind::DataLoss => error.noting(gap),
-            (error, _) => error,
-        })
+        engine::plan(&requests, self.path()).map_err(|error| self.noting_gap(error))
     }
 
     pub fn plan_all(&self) -> Result<Vec<Plan<'_>>> {
-        self.catalog()?.all()?.iter().map(|entry| Plan::new(entry, None, &self.path)).collect()
+        let requests: Vec<_> = self.catalog()?.all()?.iter().map(|entry| (entry, None)).collect();
+        engine::plan(&requests, self.path())
     }
 
-    pub fn verify_mode(&self, wanted: Verify) -> Verify {
-        if self.options.verify { wanted } else { Verify::Never }
+    /// Plans to read these row-major `elements` of a tensor, whose results then lie end to end.
+    pub fn plan_run(&self, name: &str, elements: Range<u64>) -> Result<Vec<Plan<'_>>> {
+        let entry = self.describe(name)?;
+        let is_within = elements.start <= elements.end && elements.end <= entry.elements();
+        ensure!(is_within, OutOfRange, "no elements {elements:?}");
+        let selections: Vec<_> =
+            Region::covering(&entry.shape, elements).iter().map(Selection::from).collect();
+        self.plan_each(&selections.iter().map(|selection| (name, Some(selection))).collect::<Vec<_>>())
+    }
+
+    /// Fills a new buffer with a run. Its values are unverified until `verify` has passed for the tensor.
+    pub fn fill_run(&self, plans: &[Plan], mut out: &mut [u8]) -> Result<()> {
+        let mut buffers = Vec::new();
+        for plan in plans {
+            buffers.push(out.split_off_mut(..plan.bytes() as usize).expect("the buffer fits the run"));
+        }
+        engine::fill(plans, buffers, self.verifying(Verify::Later))
+    }
+
+    /// Fills a new buffer for each plan of numbers.
+    pub fn fill_new(&self, plans: &[Plan], buffers: Vec<&mut [u8]>) -> Result<()> {
+        engine::fill(plans, buffers, self.verifying(Verify::WhileCopying))
+    }
+
+    /// Fills a caller's buffers. Damage leaves them as they were. The faster `one_pass` copies bytes
+    /// before their verdict, so its caller must wipe the buffers if it fails.
+    pub fn fill_existing(&self, plans: &[Plan], buffers: Vec<&mut [u8]>, one_pass: bool) -> Result<()> {
+        engine::refill(
+            plans,
+            buffers,
+            self.verifying(if one_pass { Verify::WhileCopying } else { Verify::BeforeCopying }),
+        )
+    }
+
+    /// Fails unless all of a tensor is there and, for numbers, matches its checksums.
+    pub fn verify(&self, name: &str) -> Result<()> {
+        engine::verify(&self.plan(name, None)?)
     }
 
     /// All of a tensor of numbers, as a view if possible.
     pub fn bytes(&self, entry: &Entry) -> Result<Bytes> {
-        if let Some(view) = entry.view(self.options.verify)? {
+        if let Some(view) = engine::view(entry, self.options.verify)? {
             return Ok(view);
         }
-        let plan = Plan::new(entry, None, &self.path)?;
-        let mut bytes = zeroed((plan.elements() * entry.dtype.size()) as usize)?;
-        engine::fill(&[plan], vec![&mut bytes], self.verify_mode(Verify::WhileCopying))?;
+        let plans = engine::plan(&[(entry, None)], self.path())?;
+        let mut bytes = zeroed(plans[0].bytes() as usize)?;
+        self.fill_new(&plans, vec![&mut bytes])?;
         Ok(bytes.into())
     }
 
+    /// The bytes of each piece as they are in the file, for a tensor whose values are beyond us.
+    pub fn stored_bytes(&self, name: &str) -> Result<Vec<Bytes>> {
+        let entry = self.entry(name)?;
+        engine::locate_pieces(entry.pieces.iter().map(|piece| (entry, piece)))?;
+        let mut all = Vec::new();
+        for piece in &entry.pieces {
+            let stored = piece.stored(entry)?;
+            all.push(stored.context(name, stored.bytes(true))?);
+        }
+        Ok(all)
+    }
+
+    /// An element of a package.
     pub fn element(&self, name: &str) -> Result<Bytes> {
-        let element = self.catalog()?.elements.get(name).ok_or_else(|| err!(NotFound, "no element {name:?}"));
-        let read =
-            |element: &catalog::Stored| element.bytes(self.options.verify).at(|| format!("element {name:?}"));
-        element.and_then(read).in_file(&self.path)
+        let element = self.catalog()?.elements.get(name);
+        let element = element.ok_or_else(|| err!(NotFound, "no element {name:?}").in_file(self.path()))?;
+        element.source.require_unchanged()?;
+        element.bytes(self.options.verify).at(|| format!("element {name:?}")).in_file(self.path())
+    }
+
+    pub fn has_checksums(&self) -> Result<bool> {
+        let mut elements = self.catalog()?.elements.values();
+        let is_our_package =
+            self.format == Format::Package && elements.all(|element| element.checksum.is_some());
+        Ok(self.format.is_checkpoint() || is_our_package)
+    }
+
+    fn verifying(&self, wanted: Verify) -> Verify {
+        if self.options.verify { wanted } else { Verify::Never }
+    }
+
+    /// A shard that could not be listed is the likely reason for elements that are missing.
+    fn noting_gap(&self, error: Error) -> Error {
+        match self.whole.get().and_then(|catalog| catalog.gaps.first()) {
+            Some(gap) if error.kind == Kind::DataLoss => error.noting(gap),
+            _ => error,
+        }
     }
 
     #[cold]
     fn not_found(&self, name: &str) -> Error {
-        let near = self.catalog().map(|catalog| catalog.near(name)).unwrap_or_default();
-        let near: Vec<_> = near.iter().map(|known| format!("{known:?}")).collect();
-        let hint =
-            if near.is_empty() { String::new() } else { format!("; did you mean {}?", near.join(" or ")) };
-        err!(NotFound, "no tensor {name:?}{hint}").in_file(&self.path).in_tensor(name)
+        let error = err!(NotFound, "no tensor {name:?}").in_file(self.path()).in_tensor(name);
+        let Ok(catalog) = self.catalog() else { return error };
+        let near: Vec<_> = catalog.near(name).iter().map(|known| format!("{known:?}")).collect();
+        if near.is_empty() { error } else { error.noting(format!("did you mean {}?", near.join(" or "))) }
     }
+}
+
+/// A shard that is no gzip file after all says what is wrong with it when it is listed.
+fn unpacked_shards(files: &[Arc<Source>]) -> Result<Vec<Arc<Source>>> {
+    fetch::hold_ends(files.iter().filter(|file| file.is_remote()).map(|file| &**file))?;
+    let unpack = |file: &Arc<Source>| match unpacked(file) {
+        Err(error) if error.is_about_content() => Ok(file.clone()),
+        other => other,
+    };
+    files.iter().map(unpack).collect()
 }

@@ -1,5 +1,8 @@
 //! Several records, as columns that NumPy can take over without a copy.
 
+use std::collections::TryReserveError;
+
+use crate::Result;
 use crate::io::Bytes;
 use crate::memory::Buffer;
 
@@ -45,23 +48,30 @@ impl Values {
     /// A hint, so running out of memory is left to be found by the values that really come.
     pub fn reserve(&mut self, more: usize) {
         let _ = match self {
-            Self::Plain(buffer) => buffer.bytes.try_reserve(more),
-            Self::Int64(values) => values.try_reserve(more),
-            Self::Float32(values) => values.try_reserve(more),
-            Self::Bytes(values) => values.try_reserve(more),
+            Self::Plain(buffer) => buffer.bytes.try_reserve_exact(more),
+            Self::Int64(values) => values.try_reserve_exact(more),
+            Self::Float32(values) => values.try_reserve_exact(more),
+            Self::Bytes(values) => values.try_reserve_exact(more),
         };
     }
 
     /// `more` is of the same kind.
-    pub fn extend(&mut self, more: &Self) {
+    pub fn extend(&mut self, more: &Self) -> Result<(), TryReserveError> {
         match (self, more) {
-            (Self::Plain(buffer), Self::Plain(more)) => buffer.bytes.extend_from_slice(&more.bytes),
-            (Self::Int64(values), Self::Int64(more)) => values.extend_from_slice(more),
-            (Self::Float32(values), Self::Float32(more)) => values.extend_from_slice(more),
-            (Self::Bytes(values), Self::Bytes(more)) => values.extend_from_slice(more),
-            _ => {}
+            (Self::Plain(buffer), Self::Plain(more)) => try_extend(&mut buffer.bytes, &more.bytes),
+            (Self::Int64(values), Self::Int64(more)) => try_extend(values, more),
+            (Self::Float32(values), Self::Float32(more)) => try_extend(values, more),
+            (Self::Bytes(values), Self::Bytes(more)) => try_extend(values, more),
+            _ => unreachable!("values of two kinds cannot be joined"),
         }
     }
+}
+
+#[inline]
+fn try_extend<T: Clone>(values: &mut Vec<T>, more: &[T]) -> Result<(), TryReserveError> {
+    values.try_reserve(more.len())?;
+    values.extend_from_slice(more);
+    Ok(())
 }
 
 impl Batch {
@@ -73,16 +83,25 @@ impl Batch {
         }
     }
 
-    /// Appends a batch that has the same columns.
-    pub fn joined(mut self, more: Self) -> Self {
+    /// Appends a batch that has the same columns. This one will have `final_len` records in the end.
+    pub fn append(&mut self, more: Self, final_len: usize) -> Result<()> {
+        if self.len == 0 {
+            *self = more;
+            // A column of one size a record is then allocated just once, and at its size.
+            for column in self.columns.iter_mut().filter(|column| column.offsets.is_empty()) {
+                column.values.reserve(column.values.count() / self.len.max(1) * (final_len - self.len));
+            }
+            return Ok(());
+        }
         self.len += more.len;
         for (column, more) in self.columns.iter_mut().zip(more.columns) {
-            column.values.extend(&more.values);
+            column.values.extend(&more.values)?;
             for (offsets, more) in column.offsets.iter_mut().zip(more.offsets) {
-                let base = offsets.last().copied().unwrap_or(0);
-                offsets.extend(more.into_iter().skip(1).map(|offset| base + offset));
+                let base = offsets[offsets.len() - 1];
+                offsets.try_reserve(more.len())?;
+                offsets.extend(more[1..].iter().map(|offset| base + offset));
             }
         }
-        self
+        Ok(())
     }
 }

@@ -5,22 +5,27 @@ use std::sync::Arc;
 
 use once_cell::race::OnceBox;
 
-use super::files::scan_all;
-use super::{Batch, Counts, Place, RecordFile, Records, STREAM_BYTES, STREAM_RECORDS, Step, Values};
+use super::batch::{Batch, Values};
+use super::counts::Counts;
+use super::file::{RecordFile, scan_all};
+use super::interface::{Located, Progress, Records, STREAM_BYTES, STREAM_RECORDS, Step};
+use crate::io::fetch::Fetched;
 use crate::io::{Compression, GZIP_MAGIC, Source};
 use crate::memory::Buffer;
 use crate::runtime::{cpu, parallel};
-use crate::{Context, Result};
+use crate::{Error, Kind, Result};
 
 /// Bytes of a large gather that one thread takes at a time.
 const TASK_BYTES: u64 = 2 << 20;
 /// A gather asks for a record this many turns before it copies it, so that cache misses overlap.
 const LOOK_AHEAD: usize = 4;
 const PREFETCHED_BYTES: usize = 4096;
+const NPY_MAGIC: &[u8] = b"\x93NUMPY";
 
 pub struct FixedLayout {
     pub record: u64,
-    pub header: u64,
+    /// One for each file.
+    pub headers: Vec<u64>,
     pub footer: u64,
     /// Zero means that records are end to end and must fill the file.
     pub hop: u64,
@@ -35,12 +40,16 @@ impl FixedLayout {
     }
 
     /// How many records a file of `size` plain bytes has.
-    fn count(&self, size: u64) -> Result<u64> {
-        let Self { record, header, footer, .. } = *self;
-        let body = size.checked_sub(header + footer).or(self.drop_partial.then_some(0));
-        let body = body.ok_or_else(|| {
-            err!(DataLoss, "{size} bytes are too few for a header of {header} and a footer of {footer}")
-        })?;
+    fn count(&self, size: u64, header: u64) -> Result<u64> {
+        let Self { record, footer, .. } = *self;
+        let Some(body) = size.checked_sub(header + footer) else {
+            ensure!(
+                self.drop_partial,
+                DataLoss,
+                "{size} bytes are too few for a header of {header} and a footer of {footer}"
+            );
+            return Ok(0);
+        };
         ensure!(
             self.hop > 0 || self.drop_partial || body % record == 0,
             DataLoss,
@@ -54,140 +63,202 @@ impl FixedLayout {
 }
 
 pub struct FixedRecords {
-    files: Vec<RecordFile>,
+    files: Vec<Arc<RecordFile>>,
     layout: FixedLayout,
     counts: OnceBox<Counts>,
 }
 
 impl FixedRecords {
-    pub fn detect(source: &Arc<Source>) -> Result<Option<Compression>> {
+    pub fn detect(source: &Source) -> Result<Option<Compression>> {
         Ok((source.head(3)? == GZIP_MAGIC).then_some(Compression::Gzip))
     }
 
-    /// Wrong sizes make every record wrong, so plain files are checked against them at once.
-    pub fn new(files: Vec<RecordFile>, layout: FixedLayout) -> Result<Self> {
-        let sizes = [layout.record, layout.header, layout.footer, layout.hop];
+    pub fn new(files: Vec<Arc<RecordFile>>, layout: FixedLayout) -> Result<Self> {
+        assert_eq!(files.len(), layout.headers.len(), "each file has a header");
+        let largest =
+            layout.headers.iter().fold(layout.record.max(layout.footer).max(layout.hop), |a, &b| a.max(b));
         ensure!(layout.record > 0, InvalidArgument, "a record must have at least one byte");
-        ensure!(sizes.iter().all(|&size| size < 1 << 60), InvalidArgument, "a size is impossibly large");
+        ensure!(largest < 1 << 60, InvalidArgument, "a size is impossibly large");
         let is_inside = |field: &Range<usize>| field.start <= field.end && field.end as u64 <= layout.record;
         ensure!(layout.fields.iter().all(is_inside), InvalidArgument, "a field lies outside the record");
-        for file in &files {
-            if file.compression().in_file(file.path())?.is_none() {
-                let explain = |error: crate::Error| match file.source.foreign_kind() {
-                    Some(kind) => kind.explain(error),
-                    None => error,
-                };
-                layout.count(file.source.size()?).map_err(explain).in_file(file.path())?;
-            }
-        }
         Ok(Self { files, layout, counts: OnceBox::new() })
     }
 
-    /// Copies records into rows of `columns`.
-    fn copy(&self, indices: &[u64], columns: &mut [&mut [u8]], scratch: &mut Vec<u8>) -> Result<()> {
-        let layout = &self.layout;
-        let place = |record: u64| layout.header + record * layout.stride();
-        for group in self.counts()?.by_file(indices)?.chunk_by(|a, b| a.0 == b.0) {
-            let Some(file) = group.first().and_then(|(file, ..)| self.files.get(*file)) else { continue };
-            let handle = file.plain().and_then(Source::handle).in_file(file.path())?;
-            let mapped = handle.as_slice().unwrap_or_default();
-            let mut ahead = group.iter().map(|&(_, record, _)| place(record) as usize);
-            let mut prefetch = || {
-                let lines = ahead.next().and_then(|start| {
-                    mapped.get(start..start + (layout.record as usize).min(PREFETCHED_BYTES))
-                });
-                lines.unwrap_or_default().iter().step_by(64).for_each(cpu::prefetch);
-            };
-            (0..LOOK_AHEAD).for_each(|_| prefetch());
-            for &(_, record, row) in group {
-                prefetch();
-                let bytes = handle
-                    .read_with(place(record)..place(record) + layout.record, scratch)
-                    .in_file(file.path())?;
-                for (field, column) in layout.fields.iter().zip(columns.iter_mut()) {
-                    let slot = column.get_mut(row * field.len()..(row + 1) * field.len());
-                    slot.zip(bytes.get(field.clone()))
-                        .into_iter()
-                        .for_each(|(slot, field)| slot.copy_from_slice(field));
-                }
+    /// Copies records into the rows of `columns`.
+    fn copy(&self, fetched: &Fetched, positions: Range<usize>, columns: &mut [&mut [u8]]) {
+        let prefetch = |position: usize| {
+            if position < positions.end {
+                let record = fetched.get(position);
+                record[..record.len().min(PREFETCHED_BYTES)].iter().step_by(64).for_each(cpu::prefetch);
+            }
+        };
+        (positions.start..positions.start + LOOK_AHEAD).for_each(prefetch);
+        for (row, position) in positions.clone().enumerate() {
+            prefetch(position + LOOK_AHEAD);
+            let record = fetched.get(position);
+            for (field, column) in self.layout.fields.iter().zip(columns.iter_mut()) {
+                column[row * field.len()..][..field.len()].copy_from_slice(&record[field.clone()]);
             }
         }
-        Ok(())
     }
 
     /// Adds the stream's next record to `columns`, if there is one.
-    fn take(&self, place: &mut Place, columns: &mut [Vec<u8>]) -> Result<bool> {
-        let (layout, stream) = (&self.layout, &mut place.stream);
+    fn take(&self, progress: &mut Progress, header: u64, columns: &mut [Vec<u8>]) -> Result<bool> {
+        let layout = &self.layout;
+        let stream = &mut progress.stream;
         if stream.position() == 0 {
-            stream.skip(layout.header)?;
+            stream.skip(header)?;
         }
+        let start = stream.position();
         // Only looking past the record tells it from the footer.
-        let (start, ahead) = (stream.position(), stream.peek(layout.record + layout.footer)?);
+        let ahead = stream.peek(layout.record + layout.footer)?;
         if (ahead.len() as u64) < layout.record + layout.footer {
-            return layout.count(start + ahead.len() as u64).map(|_| false);
+            layout.count(start + ahead.len() as u64, header)?;
+            return Ok(false);
         }
         for (field, column) in layout.fields.iter().zip(columns) {
             column.try_reserve(field.len())?;
-            column.extend_from_slice(ahead.get(field.clone()).unwrap_or_default());
+            column.extend_from_slice(&ahead[field.clone()]);
         }
-        stream.skip(layout.stride()).map(|_| true)
+        stream.skip(layout.stride())?;
+        Ok(true)
     }
 }
 
+fn starts_as_npy(file: &RecordFile) -> Result<bool> {
+    match file.head(NPY_MAGIC.len() as u64) {
+        Ok(head) => Ok(head == NPY_MAGIC),
+        // Damage is reported when the file is read.
+        Err(error) if error.is_about_content() => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+/// Any numbers may start as gzip does.
+fn offering_no_compression(error: Error, file: &RecordFile) -> Error {
+    if error.kind == Kind::DataLoss && file.is_compressed_by_guess() {
+        return error
+            .noting("if the file is not compressed and only starts as gzip does, pass compression=None");
+    }
+    error
+}
+
 impl Records for FixedRecords {
-    fn files(&self) -> &[RecordFile] {
+    fn files(&self) -> &[Arc<RecordFile>] {
         &self.files
+    }
+
+    /// Wrong sizes make every record wrong, so they are checked at once where that is cheap.
+    fn check_options(&self) -> Result<()> {
+        let check = |position: usize, file: &RecordFile, _| {
+            let header = self.layout.headers[position];
+            if header == 0 && starts_as_npy(file)? {
+                return Err(err!(
+                    InvalidArgument,
+                    "this is a NumPy .npy file, whose header would be read as records: to read its rows, pass \
+                     neither dtype nor record_bytes, or else pass header_bytes"
+                ));
+            }
+            let Some(size) = file.known_size()? else { return Ok(()) };
+            match self.layout.count(size, header) {
+                Ok(_) => Ok(()),
+                Err(error) => Err(match file.source.foreign_kind() {
+                    Some(kind) => kind.explain(error),
+                    None => error,
+                }),
+            }
+        };
+        scan_all(&self.files, check).map(drop)
     }
 
     #[inline]
     fn counts(&self) -> Result<&Counts> {
-        self.counts.get_or_try_init(|| {
-            let counts = scan_all(&self.files, |file, open| {
-                let size = if file.compression()?.is_none() {
-                    file.source.size()?
-                } else {
-                    open()?.skip(u64::MAX)?
-                };
-                self.layout.count(size)
-            })?;
-            Ok(Box::new(Counts::new(counts, None)))
-        })
+        let count = |position: usize, file: &RecordFile, set_bytes| {
+            let size = match file.known_size()? {
+                Some(size) => size,
+                None => file
+                    .stream_for_scan(set_bytes)?
+                    .skip(u64::MAX)
+                    .map_err(|error| offering_no_compression(error, file))?,
+            };
+            self.layout.count(size, self.layout.headers[position])
+        };
+        self.counts.get_or_try_init(|| Ok(Box::new(Counts::new(scan_all(&self.files, count)?, None))))
     }
 
-    fn gather(&self, indices: &[u64]) -> Result<Batch> {
-        // This also makes sure that the file, and not just the caller, vouches for the record's size.
-        indices.iter().max().map(|&last| self.counts()?.locate(last)).transpose()?;
-        let (fields, bytes) = (&self.layout.fields, self.layout.record.saturating_mul(indices.len() as u64));
-        let allocate = |field: &Range<usize>| Buffer::recycled(field.len().saturating_mul(indices.len()));
-        let mut columns = fields.iter().map(allocate).collect::<Result<Vec<_>>>()?;
+    fn plain_sizes(&self) -> Result<Vec<u64>> {
+        Ok(self.counts()?.per_file()?.iter().map(|count| count * self.layout.stride()).collect())
+    }
 
-        let mut unfilled: Vec<_> = columns.iter_mut().map(AsMut::as_mut).collect();
-        let tasks = indices.chunks((TASK_BYTES / self.layout.record).max(1) as usize).map(|rows| {
-            let shares = unfilled
-                .iter_mut()
-                .zip(fields)
-                .map(|(rest, field)| rest.split_off_mut(..rows.len() * field.len()));
-            (rows, shares.map(Option::unwrap_or_default).collect::<Vec<_>>())
+    fn locate(&self, indices: &[u64]) -> Result<Vec<Located<'_>>> {
+        let counts = self.counts()?;
+        let layout = &self.layout;
+        let mut located = Vec::with_capacity(indices.len());
+        for &index in indices {
+            let (file, record) = counts.locate(index)?;
+            let start = layout.headers[file] + record * layout.stride();
+            located.push(Located {
+                file: &self.files[file],
+                record,
+                range: start..start + layout.record,
+                indexed_crc: None,
+            });
+        }
+        Ok(located)
+    }
+
+    fn start_batch(&self, len: usize) -> Result<Batch> {
+        let allocate =
+            |field: &Range<usize>| Buffer::recycled(field.len().saturating_mul(len)).map(Values::Plain);
+        Ok(Batch::flat(0, self.layout.fields.iter().map(allocate).collect::<Result<Vec<_>>>()?))
+    }
+
+    fn decode(&self, located: &[Located], fetched: &Fetched, batch: &mut Batch, _: usize) -> Result<()> {
+        let fields = &self.layout.fields;
+        let mut unfilled = Vec::with_capacity(fields.len());
+        for (field, column) in fields.iter().zip(&mut batch.columns) {
+            let Values::Plain(buffer) = &mut column.values else {
+                unreachable!("start_batch made the columns")
+            };
+            unfilled.push(&mut buffer.bytes[batch.len * field.len()..]);
+        }
+        let tasks = parallel::chunks(0..located.len() as u64, TASK_BYTES / self.layout.record).map(|rows| {
+            let rows = rows.start as usize..rows.end as usize;
+            let mut shares = Vec::with_capacity(fields.len());
+            for (rest, field) in unfilled.iter_mut().zip(fields) {
+                shares.push(rest.split_off_mut(..rows.len() * field.len()).expect("the batch has room"));
+            }
+            (rows, shares)
         });
-        parallel::map(tasks, bytes, |(rows, mut shares), scratch| self.copy(rows, &mut shares, scratch))?;
-        Ok(Batch::flat(indices.len(), columns.into_iter().map(Values::Plain)))
+        parallel::map(tasks, self.layout.record * located.len() as u64, |(rows, mut shares), _| {
+            self.copy(fetched, rows, &mut shares);
+            Ok(())
+        })?;
+        batch.len += located.len();
+        Ok(())
     }
 
-    fn read_on(&self, file: &RecordFile, place: &mut Place, _: bool) -> Result<Vec<Result<Step>>> {
-        let (mut columns, mut len, mut failure) = (vec![Vec::new(); self.layout.fields.len()], 0, None);
-        while len < STREAM_RECORDS && len as u64 * self.layout.record < STREAM_BYTES && !place.has_ended {
-            match self.take(place, &mut columns) {
+    fn read_on(&self, position: usize, progress: &mut Progress, _: bool) -> Result<Vec<Result<Step>>> {
+        let file = &self.files[position];
+        let mut columns = vec![Vec::new(); self.layout.fields.len()];
+        let mut len = 0;
+        let mut failure = None;
+        while len < STREAM_RECORDS && len as u64 * self.layout.record < STREAM_BYTES && !progress.has_ended {
+            match self.take(progress, self.layout.headers[position], &mut columns) {
                 Ok(true) => len += 1,
-                ended => (place.has_ended, failure) = (true, ended.err()),
+                Ok(false) => progress.has_ended = true,
+                Err(error) => {
+                    progress.has_ended = true;
+                    failure = Some(offering_no_compression(error, file));
+                }
             }
         }
-        place.record += len as u64;
-        let failure = failure.map(|error| Err(error.in_file(file.path()).in_record(place.record)));
-        Ok(std::iter::once(Ok(Step::Records(Batch::flat(
-            len,
-            columns.into_iter().map(|bytes| Values::Plain(bytes.into())),
-        ))))
-        .chain(failure)
-        .collect())
+        progress.record += len as u64;
+        let batch = Batch::flat(len, columns.into_iter().map(|bytes| Values::Plain(bytes.into())));
+        let mut steps = vec![Ok(Step::Records(batch))];
+        if let Some(error) = failure {
+            steps.push(Err(error.in_file(file.path()).in_record(progress.record)));
+        }
+        Ok(steps)
     }
 }

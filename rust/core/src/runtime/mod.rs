@@ -4,3 +4,4 @@ pub mod cpu;
 pub mod fork;
 pub mod interrupt;
 pub mod parallel;
+pub mod warning;

@@ -64,10 +64,22 @@ pub fn map<T: Send, R: Send>(
         return tasks.enumerate().map(run).collect();
     }
 
+    map_on(wanted.min(threads()), tasks, work)
+}
+
+/// Like `map`, on up to `count` threads however many cores there are. It is for tasks that mostly wait.
+pub fn map_on<T: Send, R: Send>(
+    count: usize,
+    tasks: impl IntoIterator<Item = T, IntoIter: Send>,
+    work: impl Fn(T, &mut Vec<u8>) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let tasks = tasks.into_iter();
+    let count = count.min(tasks.size_hint().1.unwrap_or(usize::MAX));
     let queue = Mutex::new(tasks.enumerate());
     let failed = AtomicBool::new(false);
     let drain = || {
-        let (mut done, mut scratch) = (Vec::new(), Vec::new());
+        let mut done = Vec::new();
+        let mut scratch = Vec::new();
         while !failed.load(Relaxed) {
             let Some((position, task)) = lock(&queue).next() else { break };
             let result = interrupt::check().and_then(|()| as_worker(|| work(task, &mut scratch)));
@@ -76,7 +88,7 @@ pub fn map<T: Send, R: Send>(
         }
         done
     };
-    let mut done = with_helpers(wanted.min(threads()) - 1, drain)?;
+    let mut done = if count > 1 { with_helpers(count - 1, drain)? } else { drain() };
     done.sort_by_key(|(position, _)| *position);
     done.into_iter().map(|(_, result)| result).collect()
 }

@@ -1,74 +1,134 @@
 //! Puts a bundle in place, so that its prefix opens as the old content or the new at every moment.
 //!
 //! Old and new data files share their names when the shard counts agree, and then no order of
-//! renames will do. But the count is part of those names. So the new data is first linked as shards
-//! of n + 1, the last one empty, and an index that says n + 1 commits it. That frees the names of n
-//! shards for the final bundle. TensorFlow restores every state on the way.
+//! renames will do. But the count is part of those names. So the new data appears as shards of n + 1,
+//! the last one empty, and an index that says n + 1 commits it. TensorFlow restores every state on the way.
+//!
+//! In an object store that is the end, and the next save goes back to n. In a file system the shards
+//! of n + 1 are only links, and a second commit gives the bundle its usual names.
 
-use std::path::Path;
+use std::io::ErrorKind;
 use std::sync::Arc;
 
-use crate::Result;
-use crate::formats::file_names::{self as shards, DATA_SUFFIX, PART_SUFFIX, data_path, index_path};
-use crate::formats::v2::Bundle;
+use super::options::WriteOptions;
+use crate::formats::file_names::{self, Shard};
 use crate::formats::v2::index::read_header;
-use crate::io::{Output, Source};
-use crate::store::paths::with_suffix;
-use crate::store::publish::{Folder, Staged};
+use crate::formats::v2::{Bundle, BundleWriter};
+use crate::io::{Folder, Listing, Output, Source, Staged};
+use crate::store::{Condition, Location};
 use crate::table::{Table, has_magic};
+use crate::{Error, Result};
+
+/// A bundle that is being written, and what it may replace.
+pub struct NewBundle {
+    pub writer: BundleWriter,
+    /// In an object store, what the index was when the data files got their names.
+    pub condition: Condition,
+}
+
+impl NewBundle {
+    /// For `count` shards of data, all from this process.
+    pub fn create(prefix: &Location, mut count: u32, options: WriteOptions) -> Result<Self> {
+        let mut condition = Condition::Always;
+        if !prefix.store().is_file_system() {
+            let index = live_index(prefix)?;
+            if shard_count(index.as_ref())? == Some(count) {
+                count += 1;
+            }
+            condition = index
+                .and_then(|index| index.version().cloned())
+                .map_or(Condition::Absent, Condition::Unchanged);
+        }
+        Ok(Self {
+            writer: BundleWriter::create(prefix, 0, count, options.durable, options.tf_exact)?,
+            condition,
+        })
+    }
+}
 
 /// `index` is the bundle's own, for as many shards as it has.
-pub fn publish(folder: &Folder, mut bundle: Bundle, index: Staged) -> Result<()> {
-    let (count, durable) = (bundle.data.len() as u32, folder.is_durable());
-    if live_count(&bundle.prefix)? == Some(count) {
-        let mut links = bundle.data.iter().map(|data| data.duplicate(durable)).collect::<Result<Vec<_>>>()?;
-        links.push(Output::create(&data_path(&bundle.prefix, count, count + 1), durable)?.finish()?);
-        commit(folder, &bundle.prefix, links, bundle.stage_index(count + 1, durable)?)?;
+pub fn publish(folder: &Folder, bundle: Bundle, index: Staged, condition: Condition) -> Result<()> {
+    let prefix = &bundle.prefix;
+    let count = bundle.data.len() as u32;
+    let live = live_index(prefix)?;
+    let is_as_expected = match &condition {
+        Condition::Always => true,
+        Condition::Absent => live.is_none(),
+        Condition::Unchanged(version) => live.as_ref().and_then(|index| index.version()) == Some(version),
+    };
+    // The store checks this for the index, but by then our data would have replaced the other writer's.
+    if !is_as_expected {
+        return Err(overtaken(prefix));
     }
-    commit(folder, &bundle.prefix, std::mem::take(&mut bundle.data), index)?;
-    remove_parts(folder, &bundle.prefix)?;
-    remove_data(folder, &bundle.prefix, Some(count))
+    if prefix.store().is_file_system() && shard_count(live.as_ref())? == Some(count) {
+        commit_under_next_count(folder, &bundle)?;
+    }
+    commit(folder, bundle.data, index, condition)
+        .map_err(|error| if error.is_io(ErrorKind::AlreadyExists) { overtaken(prefix) } else { error })?;
+    remove_parts(prefix)?;
+    remove_data(prefix, Some(count))
+}
+
+fn commit_under_next_count(folder: &Folder, bundle: &Bundle) -> Result<()> {
+    let count = bundle.data.len() as u32;
+    let name = |number| file_names::data(&bundle.prefix, number, count + 1);
+    let mut links = Vec::new();
+    for (data, number) in bundle.data.iter().zip(0..) {
+        links.push(data.copy(&name(number))?);
+    }
+    links.push(Output::create(&name(count), folder.is_durable())?.finish()?);
+    let index = bundle.stage_index(&file_names::index(&bundle.prefix), count + 1, folder.is_durable())?;
+    commit(folder, links, index, Condition::Always)
+}
+
+fn commit(folder: &Folder, data: Vec<Staged>, index: Staged, condition: Condition) -> Result<()> {
+    for file in data {
+        file.publish(Condition::Always)?;
+    }
+    folder.sync()?;
+    folder.publish(index, condition)
+}
+
+fn overtaken(prefix: &Location) -> Error {
+    let reason = "another writer has saved at this prefix meanwhile, so this save was given up";
+    Error::io(file_names::index(prefix).path(), std::io::Error::new(ErrorKind::AlreadyExists, reason))
 }
 
 /// Removes the bundle at `prefix`, if there is one.
-pub fn remove(folder: &Folder, prefix: &Path) -> Result<()> {
+pub fn remove(folder: &Folder, prefix: &Location) -> Result<()> {
+    let Some(index) = live_index(prefix)? else { return Ok(()) };
     // A damaged index goes too, or it would hide the file that takes its place.
-    if !live_index(prefix)?.map_or(Ok(false), |index| has_magic(&index))? {
+    if !has_magic(&index)? {
         return Ok(());
     }
-    folder.remove(&index_path(prefix))?;
+    file_names::index(prefix).delete()?;
     folder.sync()?;
-    remove_data(folder, prefix, None)
+    remove_data(prefix, None)
 }
 
-fn commit(folder: &Folder, prefix: &Path, data: Vec<Staged>, index: Staged) -> Result<()> {
-    let count = data.len() as u32;
-    data.into_iter().zip(0..).try_for_each(|(file, shard)| file.publish(&data_path(prefix, shard, count)))?;
-    folder.sync()?;
-    folder.publish(index, &index_path(prefix))
+pub fn remove_parts(prefix: &Location) -> Result<()> {
+    let parts = Shard::list(&Listing::new(false), &file_names::part_base(prefix))?;
+    Location::delete_all(&parts.iter().map(Shard::location).collect::<Vec<_>>())
 }
 
-fn live_index(prefix: &Path) -> Result<Option<Arc<Source>>> {
-    let path = index_path(prefix);
-    path.is_file().then(|| Source::file(&path, false)).transpose()
+fn remove_data(prefix: &Location, kept_count: Option<u32>) -> Result<()> {
+    let mut files = Shard::list(&Listing::new(false), &file_names::data_base(prefix))?;
+    files.retain(|file| Some(file.count) != kept_count);
+    Location::delete_all(&files.iter().map(Shard::location).collect::<Vec<_>>())
 }
 
-/// The shard count in the index that is there now, unless that is past reading.
-fn live_count(prefix: &Path) -> Result<Option<u32>> {
-    match live_index(prefix)?.map(|index| read_header(&Table::open(index)?)).transpose() {
+fn live_index(prefix: &Location) -> Result<Option<Arc<Source>>> {
+    let listing = Listing::new(false);
+    let index = file_names::index(prefix);
+    listing.is_file(&index)?.then(|| listing.source(&index)).transpose()
+}
+
+/// The shard count in an index, unless that is past reading.
+fn shard_count(index: Option<&Arc<Source>>) -> Result<Option<u32>> {
+    let Some(index) = index else { return Ok(None) };
+    match Table::open(index.clone()).and_then(|table| read_header(&table)) {
+        Ok(header) => Ok(Some(header.shard_count as u32)),
         Err(error) if error.is_about_content() => Ok(None),
-        header => Ok(header?.map(|header| header.shard_count as u32)),
+        Err(error) => Err(error),
     }
-}
-
-fn remove_data(folder: &Folder, prefix: &Path, kept_count: Option<u32>) -> Result<()> {
-    let files = shards::list(&with_suffix(prefix, DATA_SUFFIX))?;
-    files
-        .iter()
-        .filter(|file| Some(file.count) != kept_count)
-        .try_for_each(|file| folder.remove(&file.path()))
-}
-
-pub fn remove_parts(folder: &Folder, prefix: &Path) -> Result<()> {
-    shards::list(&with_suffix(prefix, PART_SUFFIX))?.iter().try_for_each(|part| folder.remove(&part.path()))
 }

@@ -1,41 +1,33 @@
 //! Turns a frozen graph into a package, in which its large constants are mapped regions.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::ops::Range;
 
 use super::placement;
-use crate::catalog::Entry;
+use crate::catalog::{Catalog, Entry, Stored};
 use crate::encoding::wire::{self, Fields, Value};
 use crate::formats::graph::{self, NODE, Node};
 use crate::formats::package::{GRAPH, PackageWriter};
 use crate::formats::{Format, Item};
 use crate::io::Output;
 use crate::open::Reader;
-use crate::store::paths;
+use crate::store::Location;
 use crate::tensor::DType;
 use crate::{Context, Result};
 
 /// A package that has a graph is packed anew, which gives a stock one our annotation.
-pub fn pack_graph(reader: &Reader, target: &Path, min_bytes: u64) -> Result<()> {
-    let (catalog, target) = (reader.catalog()?, paths::absolute(target)?);
+pub fn pack_graph(reader: &Reader, target: &Location, min_bytes: u64) -> Result<()> {
+    let catalog = reader.catalog()?;
     let entries = catalog.all()?;
     let no_graph = || err!(Format, "it is a {} without a graph, not a frozen graph", reader.format);
-    let stored = catalog.graph.as_ref().ok_or_else(no_graph).in_file(&reader.path)?;
-    let graph = stored.bytes(true).in_file(&reader.path)?;
-    let place =
-        |entry: &Entry| entry.pieces.first().and_then(|piece| Some(piece.stored(entry).ok()?.range.clone()));
-    for constant in graph::constants(stored, &catalog.elements).in_file(&reader.path)?.0 {
-        let (name, path) = (&constant.name, reader.path.display());
-        let is_listed = catalog.get(name).is_some_and(|entry| place(entry) == place(&constant));
-        ensure!(
-            is_listed,
-            InvalidArgument,
-            "{path}: {name:?} names both a constant of the graph and another tensor"
-        );
-    }
+    let stored = catalog.graph.as_ref().ok_or_else(no_graph).in_file(reader.path())?;
+    stored.source.require_unchanged()?;
+    let graph = stored.bytes(true).in_file(reader.path())?;
+    require_distinct_names(catalog, stored).in_file(reader.path())?;
 
-    let mut package = PackageWriter::new(Output::create(&target, true)?, false);
-    let (mut packed, mut in_graph) = (Vec::new(), HashSet::new());
+    let mut package = PackageWriter::new(Output::create(target, true)?, false);
+    let mut packed = Vec::new();
+    let mut in_graph = HashSet::new();
     for field in Fields(&graph).with_bytes() {
         let (number, value, unchanged) = field?;
         if let (NODE, Value::Bytes(node)) = (number, value)
@@ -56,7 +48,20 @@ pub fn pack_graph(reader: &Reader, target: &Path, min_bytes: u64) -> Result<()> 
         package.add_tensor(&item(reader, entry)?)?;
     }
     package.add_bytes(&Item::whole(GRAPH, DType::UINT8, &[packed.len() as u64], packed))?;
-    placement::publish_file(package.finish()?, &target, Format::Package, true)
+    placement::publish_file(package.finish()?, target, Format::Package, true)
+}
+
+fn require_distinct_names(catalog: &Catalog, graph: &Stored) -> Result<()> {
+    for constant in graph::constants(graph, &catalog.elements)?.0 {
+        let name = &constant.name;
+        let is_listed = catalog.get(name).is_some_and(|entry| byte_range(entry) == byte_range(&constant));
+        ensure!(is_listed, InvalidArgument, "{name:?} names both a constant of the graph and another tensor");
+    }
+    Ok(())
+}
+
+fn byte_range(entry: &Entry) -> Option<Range<u64>> {
+    Some(entry.pieces.first()?.stored(entry).ok()?.range.clone())
 }
 
 fn item(reader: &Reader, entry: &Entry) -> Result<Item<'static>> {

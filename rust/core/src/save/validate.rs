@@ -12,7 +12,7 @@ use crate::{Context, Kind, Result};
 
 /// The tensors that have been added so far, by name.
 #[derive(Default)]
-pub struct Ledger(HashMap<String, AddedTensor>);
+pub struct Validator(HashMap<String, AddedTensor>);
 
 struct AddedTensor {
     dtype: DType,
@@ -21,7 +21,7 @@ struct AddedTensor {
     slices: Option<RegionSet>,
 }
 
-impl Ledger {
+impl Validator {
     /// Checks and records each item, and returns those that are to be written.
     pub fn admit_all<'a>(&mut self, items: Vec<Item<'a>>, options: WriteOptions) -> Result<Vec<Item<'a>>> {
         let mut admitted = Vec::with_capacity(items.len());

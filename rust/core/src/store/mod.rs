@@ -1,5 +1,18 @@
-//! Where files are kept.
+//! Where files are kept. Only this layer knows of a file system or a URL.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this is the one place for std::fs")]
 
-pub mod paths;
-pub mod publish;
-pub mod sys;
+mod costs;
+mod interface;
+pub mod local;
+mod location;
+mod memory;
+mod options;
+pub mod unfinished;
+mod version;
+
+pub use costs::Costs;
+pub use interface::{Condition, Listed, Opened, RangeReader, Status, Store, Upload};
+pub use location::Location;
+pub use memory::{MemoryStore, Request};
+pub use options::StorageOptions;
+pub use version::{Version, changed};

@@ -1,11 +1,11 @@
 //! Writes a table, choosing block ends and index keys as TensorFlow does.
 
 use super::block::BlockBuilder;
-use super::{FOOTER_BYTES, MAGIC, PLAIN};
+use super::layout::{FOOTER_BYTES, MAGIC, PLAIN};
 use crate::Result;
 use crate::encoding::{crc, varint};
 use crate::io::Output;
-use crate::store::publish::Staged;
+use crate::io::Staged;
 
 pub const BLOCK_BYTES: u64 = 256 << 10;
 const RESTART_INTERVAL: usize = 16;

@@ -11,32 +11,32 @@
 
 mod block;
 mod builder;
+mod layout;
 mod reader;
 
 pub use builder::{BLOCK_BYTES, TableBuilder};
-pub use reader::{Found, Table, has_magic};
-
-const MAGIC: [u8; 8] = 0xDB47_7524_8B80_FB57_u64.to_le_bytes();
-const FOOTER_BYTES: u64 = 48;
-const TRAILER_BYTES: u64 = 5;
-const PLAIN: u8 = 0;
-const SNAPPY: u8 = 1;
+pub use reader::{Found, Table, first_value, has_magic};
 
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeMap;
 
+    use super::layout::MAGIC;
     use super::*;
     use crate::encoding::hex;
     use crate::io::{Output, Source};
+    use crate::store::{Condition, Location, MemoryStore};
 
     type Map = BTreeMap<Vec<u8>, Vec<u8>>;
 
     fn build(map: &Map) -> Vec<u8> {
-        let folder = tempfile::tempdir().unwrap();
-        let mut builder = TableBuilder::new(Output::create(&folder.path().join("table"), false).unwrap());
+        let store = MemoryStore::create();
+        let location =
+            Location::parse(format!("{}/table", store.url()).as_ref(), &Default::default()).unwrap();
+        let mut builder = TableBuilder::new(Output::create(&location, false).unwrap());
         map.iter().for_each(|(key, value)| builder.add(key, value).unwrap());
-        std::fs::read(builder.finish().unwrap().path()).unwrap()
+        builder.finish().unwrap().publish(Condition::Always).unwrap();
+        Source::file(&location, false).unwrap().head(u64::MAX).unwrap()
     }
 
     fn entries(table: &Table) -> Map {

@@ -6,15 +6,17 @@ use std::sync::Arc;
 use once_cell::race::OnceBox;
 
 use super::block::Cursor;
-use super::{FOOTER_BYTES, MAGIC, PLAIN, SNAPPY, TRAILER_BYTES};
+use super::layout::{FOOTER_BYTES, MAGIC, PLAIN, SNAPPY, TRAILER_BYTES};
 use crate::encoding::varint;
-use crate::io::{Bytes, Checksum, ReadAt, Source};
-use crate::memory::zeroed;
+use crate::io::fetch::{self, Request};
+use crate::io::{Bytes, Checksum, ReadAt, Source, unsnap};
 use crate::runtime::interrupt;
 use crate::{Cause, Context, Result};
 
-/// Snappy's longest copy makes 64 bytes of 3.
-const MAX_SNAPPY_EXPANSION: usize = 22;
+/// A block up to this size may hold many values, and is fetched whole to find one. A larger block is
+/// nearly all one value, which only its two ends are needed to find.
+const SMALL_BLOCK_BYTES: u64 = 1 << 20;
+const BLOCK_END_BYTES: u64 = 4 << 10;
 
 pub struct Table {
     source: Arc<Source>,
@@ -51,8 +53,17 @@ pub fn has_magic(source: &Source) -> Result<bool> {
     Ok(size >= FOOTER_BYTES && source.handle()?.read_array(size - 8)? == MAGIC)
 }
 
+/// The start of the value of the empty key, if a file starts as a checkpoint's table does.
+pub fn first_value(head: &[u8]) -> Option<&[u8]> {
+    // The entry shares no bytes with an earlier key, and has none of its own.
+    let mut rest = head.strip_prefix(&[0, 0])?;
+    let len = varint::take(&mut rest)?;
+    Some(rest.get(..len as usize).unwrap_or(rest))
+}
+
 impl Table {
     pub fn open(source: Arc<Source>) -> Result<Self> {
+        fetch::hold_ends([&*source])?;
         if !has_magic(&source)? {
             return Err(match source.foreign_kind() {
                 Some(kind) => kind.refusal("a checkpoint"),
@@ -69,7 +80,9 @@ impl Table {
         let _metaindex = Block::take(&mut handles, 0..footer_start)?;
         let index = Block::take(&mut handles, 0..footer_start)?;
 
-        let (mut blocks, mut free) = (Vec::<(Vec<u8>, Block)>::new(), 0..index.stored.start);
+        source.require_plausible_metadata(index.stored.end - index.stored.start)?;
+        let mut blocks = Vec::<(Vec<u8>, Block)>::new();
+        let mut free = 0..index.stored.start;
         let add = |key: &[u8], mut handle: &[u8]| {
             ensure!(blocks.last().is_none_or(|(last, _)| &last[..] < key), DataLoss, "keys are out of order");
             let block = Block::take(&mut handle, free.clone())?;
@@ -81,14 +94,28 @@ impl Table {
         Ok(Self { source, blocks })
     }
 
-    pub fn path(&self) -> &std::path::Path {
-        self.source.path()
+    pub fn source(&self) -> &Source {
+        &self.source
+    }
+
+    /// The bytes that `find` is likely to read for this key.
+    pub fn ranges_needed(&self, key: &[u8]) -> Vec<Range<u64>> {
+        let Some(block) = self.block_of(key) else { return Vec::new() };
+        let Range { start, end } = block.with_trailer();
+        if end - start <= SMALL_BLOCK_BYTES {
+            return Vec::from_iter(Some(start..end));
+        }
+        vec![start..start + BLOCK_END_BYTES, end - BLOCK_END_BYTES..end]
+    }
+
+    fn block_of(&self, key: &[u8]) -> Option<&Block> {
+        let position = self.blocks.partition_point(|(limit, _)| limit.as_slice() < key);
+        self.blocks.get(position).map(|(_, block)| block)
     }
 
     /// Finds a value without reading or verifying it.
     pub fn find(&self, key: &[u8]) -> Result<Option<Found>> {
-        let position = self.blocks.partition_point(|(limit, _)| &limit[..] < key);
-        let Some((_, block)) = self.blocks.get(position) else { return Ok(None) };
+        let Some(block) = self.block_of(key) else { return Ok(None) };
         let content = block.content(&self.source)?;
         let handle = content.source.handle()?;
         match Cursor::new(&*handle, content.range.clone()).and_then(|cursor| cursor.find(key)) {
@@ -100,7 +127,10 @@ impl Table {
 
     /// A verified value.
     pub fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
-        self.find(key)?.map(|found| found.verified_bytes()).transpose()
+        let _pinned = self.block_of(key).map(|block| block.hold(&self.source)).transpose()?;
+        let Some(found) = self.find(key)? else { return Ok(None) };
+        self.source.require_plausible_metadata(found.range.end - found.range.start)?;
+        found.verified_bytes().map(Some)
     }
 
     /// Visits every entry in order, verified.
@@ -120,6 +150,14 @@ impl Block {
         Ok(Self { stored, content: OnceBox::new() })
     }
 
+    fn with_trailer(&self) -> Range<u64> {
+        self.stored.start..self.stored.end + TRAILER_BYTES
+    }
+
+    fn hold(&self, source: &Source) -> Result<fetch::Pinned> {
+        fetch::hold(&[Request { source, range: self.with_trailer() }])
+    }
+
     fn content(&self, source: &Arc<Source>) -> Result<&Found> {
         self.content.get_or_try_init(|| {
             let [kind, masked @ ..] = source.handle()?.read_array::<5>(self.stored.end)?;
@@ -136,7 +174,9 @@ impl Block {
                 "block at offset {} has compression type {kind}",
                 self.stored.start
             );
-            let plain = Source::derived(source.path(), move || unsnap(&stored.verified_bytes()?));
+            let plain = Source::derived(source.path(), source.stored_size(), move || {
+                unsnap(&stored.verified_bytes()?)
+            });
             Ok(Box::new(Found { range: 0..plain.size()?, source: plain, checksum: None }))
         })
     }
@@ -147,6 +187,7 @@ impl Block {
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
     ) -> Result<()> {
         interrupt::check()?;
+        let _pinned = self.hold(source)?;
         let bytes = self.content(source)?.verified_bytes()?;
         let bytes: &[u8] = &bytes;
         let mut cursor = Cursor::new(bytes, 0..bytes.len() as u64)?;
@@ -155,17 +196,4 @@ impl Block {
         }
         Ok(())
     }
-}
-
-fn unsnap(compressed: &[u8]) -> Result<Vec<u8>> {
-    let damaged = |error: snap::Error| err!(DataLoss, "damaged block: {error}");
-    let (len, stored) = (snap::raw::decompress_len(compressed).map_err(damaged)?, compressed.len());
-    ensure!(
-        len <= stored * MAX_SNAPPY_EXPANSION,
-        DataLoss,
-        "a Snappy block of {stored} bytes cannot hold {len}"
-    );
-    let mut plain = zeroed(len)?;
-    snap::raw::Decoder::new().decompress(compressed, &mut plain).map_err(damaged)?;
-    Ok(plain)
 }

@@ -6,11 +6,11 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::Overlap;
+use super::selection::Overlap;
 
 pub struct Destination<'a> {
     start: *mut u8,
-    len: usize,
+    elements: u64,
     element: usize,
     borrowed: PhantomData<&'a mut [u8]>,
 }
@@ -23,7 +23,7 @@ impl<'a> Destination<'a> {
     pub fn new(buffer: &'a mut [u8], element_size: u64) -> Self {
         Self {
             start: buffer.as_mut_ptr(),
-            len: buffer.len(),
+            elements: buffer.len() as u64 / element_size,
             element: element_size as usize,
             borrowed: PhantomData,
         }
@@ -50,45 +50,70 @@ impl Window<'_> {
     /// The window's bytes, if they are all taken and lie side by side in the result.
     #[inline]
     pub fn contiguous(&mut self) -> Option<&mut [u8]> {
-        self.run(self.overlap.contiguous(&self.elements)?, self.elements.end - self.elements.start)
+        let offset = self.overlap.contiguous(&self.elements)?;
+        Some(self.run(offset, self.elements.end - self.elements.start))
     }
 
     /// Copies the elements that are taken. `bytes` holds the piece's from number `first` on.
     pub fn scatter(&mut self, bytes: &[u8], first: u64) {
-        let (overlap, elements, element) = (self.overlap, self.elements.clone(), self.destination.element);
-        overlap.for_each_run(&elements, |from, to, len| {
-            let source = bytes.get((from - first) as usize * element..);
-            if let Some((source, target)) = source.zip(self.run(to, len)) {
-                copy(source, target);
-            }
+        let overlap = self.overlap;
+        let element = self.destination.element;
+        overlap.for_each_run(&self.elements.clone(), |from, to, len| {
+            copy(&bytes[(from - first) as usize * element..], self.run(to, len));
         });
     }
 
     #[inline]
-    fn run(&mut self, offset: u64, len: u64) -> Option<&mut [u8]> {
-        let element = self.destination.element;
-        let (offset, len) = ((offset as usize).checked_mul(element)?, (len as usize).checked_mul(element)?);
-        // SAFETY: the range is inside the borrowed buffer, as checked here. It is one of this
+    fn run(&mut self, offset: u64, len: u64) -> &mut [u8] {
+        let Destination { start, element, elements, .. } = *self.destination;
+        assert!(offset <= elements && len <= elements - offset, "a run lies outside the result");
+        // SAFETY: the range is inside the borrowed buffer, as just checked. It is one of this
         // window's runs, which no other window reaches, and `&mut self` allows one at a time.
-        (offset.checked_add(len)? <= self.destination.len)
-            .then(|| unsafe { std::slice::from_raw_parts_mut(self.destination.start.add(offset), len) })
+        unsafe {
+            std::slice::from_raw_parts_mut(start.add(offset as usize * element), len as usize * element)
+        }
     }
 }
 
 /// Fills `target` from the front of `source`. A call to `memcpy` would dwarf a single element's copy.
 #[inline]
 fn copy(source: &[u8], target: &mut [u8]) {
-    let target_len = target.len();
-    let mut front = |len: usize| {
-        if let Some((source, target)) = source.get(..len).zip(target.get_mut(..len)) {
-            target.copy_from_slice(source);
-        }
-    };
-    match target_len {
-        1 => front(1),
-        2 => front(2),
-        4 => front(4),
-        8 => front(8),
-        len => front(len),
+    match target.len() {
+        1 => target[..1].copy_from_slice(&source[..1]),
+        2 => target[..2].copy_from_slice(&source[..2]),
+        4 => target[..4].copy_from_slice(&source[..4]),
+        8 => target[..8].copy_from_slice(&source[..8]),
+        len => target.copy_from_slice(&source[..len]),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tensor::{Region, Selection};
+
+    #[test]
+    fn threads_fill_interleaved_columns() {
+        let selection = Selection::from(&Region::whole(&[3, 2]));
+        let mut result = [0u8; 6];
+        let destination = &Destination::new(&mut result, 1);
+        std::thread::scope(|scope| {
+            for (column, values) in [(0, [1, 3, 5]), (1, [2, 4, 6])] {
+                let overlap = Overlap::new(&Region([0..3, column..column + 1].into()), &selection).unwrap();
+                // SAFETY: the two pieces are disjoint.
+                scope.spawn(move || unsafe { destination.window(&overlap, 0..3) }.scatter(&values, 0));
+            }
+        });
+        assert_eq!(result, [1, 2, 3, 4, 5, 6]);
+    }
+
+    #[test]
+    #[should_panic(expected = "outside the result")]
+    fn a_run_past_the_end_is_loud() {
+        let mut result = [0u8; 3];
+        let destination = Destination::new(&mut result, 1);
+        let overlap = Overlap::whole(4);
+        // SAFETY: there is no other window.
+        unsafe { destination.window(&overlap, 0..4) }.scatter(&[0; 4], 0);
     }
 }

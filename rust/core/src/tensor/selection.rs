@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Dims, Region};
+use super::region::{Dims, Region};
 use crate::Result;
 
 /// The indices taken along one dimension.
@@ -48,7 +48,7 @@ impl Axis {
                 first.saturating_add(rank.saturating_mul(step)),
                 if reversed { count - 1 - rank } else { rank },
             ),
-            Self::Listed(ref pairs) => pairs.get(rank as usize).copied().unwrap_or_default(),
+            Self::Listed(ref pairs) => pairs[rank as usize],
         }
     }
 
@@ -120,7 +120,8 @@ impl Overlap {
     pub fn new(piece: &Region, selection: &Selection) -> Option<Self> {
         let mut levels = SmallVec::<[Level; 4]>::new();
         let mut overlap = Self::whole(1);
-        let (mut piece_stride, mut result_stride) = (1, 1);
+        let mut piece_stride = 1;
+        let mut result_stride = 1;
         for (range, axis) in piece.0.iter().zip(&selection.0).rev() {
             let ranks = axis.below(range.start)..axis.below(range.end);
             let count = ranks.end.checked_sub(ranks.start).filter(|&count| count > 0)?;
@@ -156,15 +157,50 @@ impl Overlap {
         let offset = |pick: fn(&Range<u64>) -> u64| -> u64 {
             self.levels.iter().map(|at| (at.axis.nth(pick(&at.ranks)).0 - at.origin) * at.piece_stride).sum()
         };
-        let (first, last) = (offset(|ranks| ranks.start), offset(|ranks| ranks.end - 1));
+        let first = offset(|ranks| ranks.start);
+        let last = offset(|ranks| ranks.end - 1);
         first + self.piece_offset..last + self.piece_offset + self.run
     }
 
-    /// The same, among the elements of `window`. It is empty if none is taken.
-    pub fn span_within(&self, window: &Range<u64>) -> Range<u64> {
-        let (mut start, mut end) = (window.end, window.start);
-        self.for_each_run(window, |from, _, len| (start, end) = (start.min(from), end.max(from + len)));
-        start.min(end)..end
+    pub fn is_one_run(&self) -> bool {
+        self.levels.is_empty()
+    }
+
+    /// Cuts the piece into granules of `size` elements, and gives those that have any that are taken.
+    /// Neighbours are joined, up to `most` elements. The last may reach past the end of the piece.
+    pub fn granules(&self, size: u64, most: u64) -> Vec<Range<u64>> {
+        let mut ranges: Vec<Range<u64>> = Vec::new();
+        let mut position = 0;
+        while let Some(taken) = self.first_taken(&self.levels, 0, position) {
+            let start = taken / size * size;
+            position = start + size;
+            match ranges.last_mut() {
+                Some(last) if last.end == start && position - last.start <= most => last.end = position,
+                _ => ranges.push(start..position),
+            }
+        }
+        ranges
+    }
+
+    /// The first element at or after `position` that is taken, among those under `levels` from `base`.
+    fn first_taken(&self, levels: &[Level], base: u64, position: u64) -> Option<u64> {
+        let Some((level, inner)) = levels.split_first() else {
+            let start = base + self.piece_offset;
+            return (position < start + self.run).then_some(position.max(start));
+        };
+        let mut index = level.origin + position.saturating_sub(base) / level.piece_stride;
+        loop {
+            let rank = level.axis.below(index).max(level.ranks.start);
+            if rank >= level.ranks.end {
+                return None;
+            }
+            index = level.axis.nth(rank).0;
+            let inner_base = base + (index - level.origin) * level.piece_stride;
+            if let Some(taken) = self.first_taken(inner, inner_base, position) {
+                return Some(taken);
+            }
+            index += 1;
+        }
     }
 
     /// Where `window` of the piece goes, if all of it is taken as one run.
@@ -195,8 +231,8 @@ impl Overlap {
         for rank in level.axis.below(first).max(level.ranks.start)..level.axis.below(end).min(level.ranks.end)
         {
             let (index, position) = level.axis.nth(rank);
-            let (from, to) =
-                (from + (index - level.origin) * level.piece_stride, to + position * level.result_stride);
+            let from = from + (index - level.origin) * level.piece_stride;
+            let to = to + position * level.result_stride;
             if inner.is_empty() {
                 self.emit(from, to, window, visit);
             } else {
@@ -208,9 +244,69 @@ impl Overlap {
     #[inline]
     fn emit(&self, from: u64, to: u64, window: &Range<u64>, visit: &mut impl FnMut(u64, u64, u64)) {
         let from = from + self.piece_offset;
-        let (start, end) = (from.max(window.start), (from + self.run).min(window.end));
+        let start = from.max(window.start);
+        let end = (from + self.run).min(window.end);
         if start < end {
             visit(start, to + self.result_offset + (start - from), end - start);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn random_axis(random: &mut fastrand::Rng, dim: u64) -> Axis {
+        if random.u8(..4) == 0 {
+            let indices: Vec<_> = (0..random.usize(1..6)).map(|_| random.u64(..dim)).collect();
+            return Axis::listed(indices.into_iter());
+        }
+        let first = random.u64(..dim);
+        let step = random.u64(1..3);
+        let count = random.u64(1..=(dim - first).div_ceil(step));
+        Axis::Steps { first, step, count, reversed: random.u8(..4) == 0 }
+    }
+
+    /// Boxes that make up `region`, and need not form a grid.
+    fn random_pieces(random: &mut fastrand::Rng, region: Region, pieces: &mut Vec<Region>) {
+        let axis = random.usize(..region.0.len());
+        let Range { start, end } = region.0[axis];
+        if end - start < 2 || random.u8(..4) == 0 {
+            return pieces.push(region);
+        }
+        let cut = random.u64(start + 1..end);
+        for range in [start..cut, cut..end] {
+            let mut half = region.clone();
+            half.0[axis] = range;
+            random_pieces(random, half, pieces);
+        }
+    }
+
+    /// Threads write a result through `Destination` with no lock, which is sound only if this holds.
+    #[test]
+    fn disjoint_pieces_cut_into_granules_write_each_element_of_a_result_once() {
+        let mut random = fastrand::Rng::with_seed(5);
+        for _ in 0..3000 {
+            let shape: Vec<u64> = (0..random.usize(1..4)).map(|_| random.u64(1..7)).collect();
+            let selection = Selection(shape.iter().map(|&dim| random_axis(&mut random, dim)).collect());
+            let mut pieces = Vec::new();
+            random_pieces(&mut random, Region::whole(&shape), &mut pieces);
+
+            let mut writes = vec![0; selection.shape().iter().product::<u64>() as usize];
+            for overlap in pieces.iter().filter_map(|piece| Overlap::new(piece, &selection)) {
+                let granules = overlap.granules(random.u64(1..9), random.u64(1..30));
+                assert!(granules.is_sorted_by(|a, b| a.end <= b.start));
+                for window in granules {
+                    let mut runs = Vec::new();
+                    overlap.for_each_run(&window, |_, to, len| runs.push(to..to + len));
+                    assert!(!runs.is_empty());
+                    if let Some(to) = overlap.contiguous(&window) {
+                        assert_eq!(runs, Vec::from_iter(Some(to..to + window.end - window.start)));
+                    }
+                    runs.into_iter().flatten().for_each(|to| writes[to as usize] += 1);
+                }
+            }
+            assert!(writes.iter().all(|&count| count == 1), "{shape:?}: {writes:?}");
         }
     }
 }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use prost::Message;
 
-use super::{ANNOTATION_VERSION, GRAPH, MAGIC, MAX_DIRECTORY_BYTES, PREFIX};
+use super::layout::{ANNOTATION_VERSION, GRAPH, MAGIC, MAX_DIRECTORY_BYTES, PREFIX};
 use crate::catalog::{Catalog, Entry, Stored, name_from_bytes};
 use crate::encoding::{crc, wire};
 use crate::formats::graph;
 use crate::io::{ReadAt, Source};
-use crate::proto::PackageDirectory;
-use crate::tensor::{DType, shape_from_proto};
-use crate::{Cause, Context, Kind, Result};
+use crate::proto::{PackageDirectory, PackageElement};
+use crate::tensor::{DType, Dims, shape_from_proto};
+use crate::{Cause, Context, Error, Kind, Result};
 
 /// From the seal's magic to the end of the file: magic, a 3-byte tag, the checksum, the offset.
 const SEAL_TAIL: u64 = 8 + 3 + 4 + 8;
@@ -26,7 +26,8 @@ pub struct Directory {
 impl Directory {
     /// Nothing, if the file does not end as a package does. An error, if it is a damaged one of ours.
     pub fn find(source: &Source) -> Result<Option<Self>> {
-        let (handle, size) = (source.handle()?, source.size()?);
+        let handle = source.handle()?;
+        let size = source.size()?;
         let Some(end) = size.checked_sub(8) else { return Ok(None) };
         let trailer = handle.read_array(end)?;
         let offset = u64::from_le_bytes(trailer);
@@ -37,6 +38,7 @@ impl Directory {
             return Ok(None);
         }
 
+        source.require_plausible_metadata(end - offset)?;
         let bytes = handle.read(offset..end)?;
         // An element is large once decoded, so there may be no more of them than have room for a name.
         if wire::repeated(&bytes, 1).count() * PREFIX.len() > bytes.len() {
@@ -67,42 +69,74 @@ impl Directory {
 }
 
 pub fn read(source: &Arc<Source>) -> Result<Catalog> {
-    let directory = Directory::find(source)?;
-    let directory = directory.ok_or_else(|| {
-        err!(DataLoss, "no package directory: the file is cut short or damaged").because(Cause::CutShort)
-    })?;
+    let no_directory = || err!(DataLoss, "no package directory: the file is cut short or damaged");
+    let directory = Directory::find(source)?.ok_or_else(|| no_directory().because(Cause::CutShort))?;
     let listed = &directory.message.elements;
     // Before TensorFlow 1.14 a region simply ran up to the next.
     let has_lengths = directory.is_sealed || listed.iter().any(|element| element.length > 0);
     let limits = listed.iter().skip(1).map(|next| next.offset).chain([directory.offset]);
 
-    let (mut elements, mut entries, mut untyped) = (BTreeMap::new(), Vec::new(), Vec::new());
+    let mut contents = Contents::default();
     for (element, limit) in listed.iter().zip(limits) {
         let name = name_from_bytes(element.name.strip_prefix(PREFIX).unwrap_or(&element.name).as_bytes())?;
-        let range =
-            element.offset..if has_lengths { element.offset.saturating_add(element.length) } else { limit };
+        let end = if has_lengths { element.offset.saturating_add(element.length) } else { limit };
+        let range = element.offset..end;
         let fits = range.start < limit && range.end <= limit && limit <= directory.offset;
         ensure!(fits, DataLoss, "element {name:?} at bytes {range:?} runs into what follows at {limit}");
-        let annotation = element.annotation.as_ref();
-        let stored = Stored::plain(source, range, annotation.map(|annotation| annotation.masked_crc));
-        let true_name = name_from_bytes(annotation.map_or(&name, |annotation| &annotation.name).as_bytes())?;
-        if let Some(annotation) = annotation.filter(|annotation| annotation.dtype != 0) {
-            let dtype = DType::from_number(annotation.dtype);
-            let shape = shape_from_proto(annotation.shape.as_ref(), dtype).in_tensor(&true_name)?;
-            entries.push(Entry::whole(true_name, dtype, shape, stored.clone()));
-        } else {
-            untyped.push((name.clone(), true_name, stored.clone()));
+        contents.add(name, element, Stored::plain(source, range))?;
+    }
+    contents.read_graph(source)?;
+    contents.into_catalog()
+}
+
+#[derive(Default)]
+struct Contents {
+    elements: BTreeMap<String, Stored>,
+    /// Annotated tensors, and then the graph's constants.
+    entries: Vec<Entry>,
+    /// The elements that nothing has called a tensor or a graph yet.
+    untyped: Vec<Untyped>,
+    graph: Option<Stored>,
+    gaps: Vec<Error>,
+}
+
+struct Untyped {
+    element_name: String,
+    given_name: String,
+    stored: Stored,
+}
+
+impl Contents {
+    fn add(&mut self, element_name: String, element: &PackageElement, mut stored: Stored) -> Result<()> {
+        let mut given_name = element_name.clone();
+        if let Some(annotation) = &element.annotation {
+            stored = stored.with_checksum(annotation.masked_crc, annotation.blocks.as_ref());
+            given_name = name_from_bytes(annotation.name.as_bytes())?;
         }
-        ensure!(elements.insert(name.clone(), stored).is_none(), DataLoss, "two elements are named {name:?}");
+        let is_new = self.elements.insert(element_name.clone(), stored.clone()).is_none();
+        ensure!(is_new, DataLoss, "two elements are named {element_name:?}");
+        match element.annotation.as_ref().filter(|annotation| annotation.dtype != 0) {
+            Some(annotation) => {
+                let dtype = DType::from_number(annotation.dtype);
+                let shape = shape_from_proto(annotation.shape.as_ref(), dtype).in_tensor(&given_name)?;
+                self.entries.push(Entry::whole(given_name, dtype, shape, stored));
+            }
+            None => self.untyped.push(Untyped { element_name, given_name, stored }),
+        }
+        Ok(())
     }
 
-    let (mut graph, mut gaps, mut claimed) = (None, Vec::new(), HashSet::new());
-    if let Some((.., stored)) = untyped.iter().find(|(name, ..)| name == GRAPH) {
-        match graph::constants(stored, &elements).at(|| "its graph").in_file(source.path()) {
+    fn read_graph(&mut self, source: &Source) -> Result<()> {
+        let Some(found) = self.untyped.iter().find(|untyped| untyped.element_name == GRAPH) else {
+            return Ok(());
+        };
+        let stored = found.stored.clone();
+        match graph::constants(&stored, &self.elements).at(|| "its graph").in_file(source.path()) {
             Ok((constants, used)) => {
-                entries.extend(constants);
-                claimed.extend(used.into_iter().chain([GRAPH.to_owned()]));
-                graph = Some(stored.clone());
+                let used: HashSet<_> = used.iter().map(String::as_str).chain([GRAPH]).collect();
+                self.untyped.retain(|untyped| !used.contains(untyped.element_name.as_str()));
+                self.entries.extend(constants);
+                self.graph = Some(stored);
             }
             // These are the very bytes that were added, so they are no graph rather than a damaged one.
             Err(error)
@@ -110,21 +144,27 @@ pub fn read(source: &Arc<Source>) -> Result<Catalog> {
                     && stored.checksum.is_some()
                     && stored.pending().is_none() => {}
             Err(error) if error.is_about_content() => {
-                claimed.extend(untyped.iter().map(|(name, ..)| name.clone()));
-                gaps.push(error);
+                self.untyped.clear();
+                self.gaps.push(error);
             }
             Err(error) => return Err(error),
         }
+        Ok(())
     }
-    let plain = untyped.into_iter().filter(|(name, ..)| !claimed.contains(name));
-    entries.extend(
-        plain.map(|(_, name, stored)| Entry::whole(name, DType::UINT8, [stored.size()][..].into(), stored)),
-    );
-    // Where names clash, an annotation goes before the graph, and the graph before plain bytes.
-    let mut seen = HashSet::new();
-    entries.retain(|entry| seen.insert(entry.name.clone()));
 
-    let mut catalog = Catalog::new(entries)?;
-    (catalog.elements, catalog.graph, catalog.gaps) = (elements, graph, gaps);
-    Ok(catalog)
+    fn into_catalog(mut self) -> Result<Catalog> {
+        for Untyped { given_name, stored, .. } in self.untyped {
+            let shape = Dims::from_slice(&[stored.size()]);
+            self.entries.push(Entry::whole(given_name, DType::UINT8, shape, stored));
+        }
+        // Where names clash, an annotation goes before the graph, and the graph before plain bytes.
+        let mut seen = HashSet::new();
+        self.entries.retain(|entry| seen.insert(entry.name.clone()));
+
+        let mut catalog = Catalog::new(self.entries)?;
+        catalog.elements = self.elements;
+        catalog.graph = self.graph;
+        catalog.gaps = self.gaps;
+        Ok(catalog)
+    }
 }

@@ -2,14 +2,14 @@
 
 use prost::Message;
 
+use super::layout::{ANNOTATION_VERSION, GRAPH, MAGIC, MAX_DIRECTORY_BYTES, PREFIX};
 use super::names::{self, Names};
-use super::{ANNOTATION_VERSION, GRAPH, MAGIC, MAX_DIRECTORY_BYTES, PREFIX};
 use crate::Result;
 use crate::encoding::crc;
 use crate::formats::Item;
 use crate::io::Output;
+use crate::io::Staged;
 use crate::proto::{Annotation, PackageDirectory, PackageElement};
-use crate::store::publish::Staged;
 use crate::tensor::{DType, shape_to_proto};
 
 /// What TensorFlow requires of a region that an `ImmutableConst` uses.
@@ -18,7 +18,7 @@ const ALIGNMENT: usize = 64;
 pub struct PackageWriter {
     output: Output,
     tf_exact: bool,
-    /// An annotated one has no name of its own until that is settled.
+    /// An annotated one has no name of its own until the end.
     elements: Vec<PackageElement>,
     names: Names,
 }
@@ -52,11 +52,13 @@ impl PackageWriter {
         self.add(item, true)
     }
 
-    /// Adds a tensor and settles its element's name at once, as TensorFlow's converter would.
+    /// Adds a tensor and chooses its element's name at once, as TensorFlow's converter would.
     pub fn add_constant(&mut self, item: &Item) -> Result<String> {
         self.add_tensor(item)?;
         let name = self.names.derive(&item.name);
-        self.elements.last_mut().into_iter().for_each(|element| element.name = format!("{PREFIX}{name}"));
+        if let Some(element) = self.elements.last_mut() {
+            element.name = format!("{PREFIX}{name}");
+        }
         Ok(name)
     }
 
@@ -69,17 +71,24 @@ impl PackageWriter {
     }
 
     fn add(&mut self, item: &Item, is_tensor: bool) -> Result<()> {
-        let (offset, length) = (self.output.position(), item.size());
-        let masked_crc = crc::mask(item.write(&mut self.output)?);
+        let offset = self.output.position();
+        let length = item.size();
+        let crcs = item.write(&mut self.output)?;
         if length == 0 {
             // TensorFlow needs offsets that strictly ascend.
             self.output.write(&[0])?;
         }
-        let (dtype, shape) =
-            if is_tensor { (item.dtype.number(), Some(shape_to_proto(&item.shape))) } else { (0, None) };
+        let dtype = if is_tensor { item.dtype.number() } else { 0 };
+        let shape = is_tensor.then(|| shape_to_proto(&item.shape));
         let keeps_name = self.tf_exact || item.name == GRAPH && !is_tensor;
         let name = if keeps_name { format!("{PREFIX}{}", item.name) } else { String::new() };
-        let annotation = Annotation { name: item.name.clone(), dtype, shape, masked_crc };
+        let annotation = Annotation {
+            name: item.name.clone(),
+            dtype,
+            shape,
+            masked_crc: crc::mask(crcs.total()),
+            blocks: crcs.to_proto(),
+        };
         self.elements.push(PackageElement {
             offset,
             name,
@@ -96,12 +105,13 @@ impl PackageWriter {
             InvalidArgument,
             "tf_exact=True allows no empty package: TensorFlow cannot read one"
         );
-        self.settle_names();
+        self.choose_names();
         let trailer = self.output.position().to_le_bytes();
         let mut directory = PackageDirectory { elements: self.elements, ..Default::default() };
         if !self.tf_exact {
             directory.annotation_version = ANNOTATION_VERSION;
-            (directory.magic, directory.masked_crc) = (Some(u64::from_le_bytes(MAGIC)), Some(0));
+            directory.magic = Some(u64::from_le_bytes(MAGIC));
+            directory.masked_crc = Some(0);
         }
         let mut bytes = directory.encode_to_vec();
         ensure!(
@@ -118,7 +128,7 @@ impl PackageWriter {
     }
 
     /// Valid names go first, so that `a_b` keeps its own even if `a/b` came before it.
-    fn settle_names(&mut self) {
+    fn choose_names(&mut self) {
         for may_change in [false, true] {
             for element in self.elements.iter_mut().filter(|element| element.name.is_empty()) {
                 let Some(Annotation { name, .. }) = &element.annotation else { continue };

@@ -5,11 +5,9 @@
 //! 2 { 1 name, 2 slice, 3 TensorProto { the dtype's value field } }
 //! ```
 
+mod layout;
 mod read;
 mod write;
 
-pub use read::{is_header, read};
+pub use read::{is_header, read, starts_like_header};
 pub use write::{check, write};
-
-const SAVED_SLICE: u64 = 2;
-const SLICE_VALUES: u64 = 3;

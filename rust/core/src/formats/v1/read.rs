@@ -7,7 +7,7 @@ use std::sync::Arc;
 use once_cell::race::OnceBox;
 use prost::Message;
 
-use super::{SAVED_SLICE, SLICE_VALUES};
+use super::layout::{SAVED_SLICE, SLICE_VALUES};
 use crate::catalog::{Catalog, Encoding, Entry, Locator, Piece, Place, Stored, name_from_bytes};
 use crate::codec::values;
 use crate::encoding::varint;
@@ -23,12 +23,22 @@ pub fn is_header(value: &[u8]) -> bool {
     value.first() == Some(&0x0a)
 }
 
+/// Stricter, for a file that has nothing else to show: a listing, its first tensor, and that one's name.
+pub fn starts_like_header(mut value: &[u8]) -> bool {
+    (0..3).all(|_| value.split_off_first() == Some(&0x0a) && varint::take(&mut value).is_some())
+}
+
 /// A shard that cannot be listed becomes a gap in the catalog, unless none can be.
 pub fn read(shards: &[Arc<Source>]) -> Result<Catalog> {
-    let (mut entries, mut gaps) = (BTreeMap::<String, Entry>::new(), Vec::new());
+    let mut entries = BTreeMap::new();
+    let mut gaps = Vec::new();
     for shard in shards {
         match list(shard).in_file(shard.path()) {
-            Ok(listed) => listed.into_iter().for_each(|entry| merge(&mut entries, entry, shard)),
+            Ok(listed) => {
+                for entry in listed {
+                    merge(&mut entries, entry, shard);
+                }
+            }
             Err(error) if !error.is_about_content() => return Err(error),
             Err(error) => gaps.push(error),
         }
@@ -49,7 +59,8 @@ fn list(source: &Arc<Source>) -> Result<Vec<Entry>> {
     slices::check_versions(listing.versions.as_ref())?;
 
     let entry = |tensor: slice_file_header::Tensor| {
-        let (name, dtype) = (name_from_bytes(tensor.name.as_bytes())?, DType::from_number(tensor.dtype));
+        let name = name_from_bytes(tensor.name.as_bytes())?;
+        let dtype = DType::from_number(tensor.dtype);
         let shape = shape_from_proto(tensor.shape.as_ref(), dtype).in_tensor(&name)?;
         let mut entry = Entry::new(name, dtype, shape);
         for slice in tensor.slices {
@@ -58,7 +69,7 @@ fn list(source: &Arc<Source>) -> Result<Vec<Entry>> {
                     let locator = Box::new(InTable { table: table.clone(), slice });
                     entry.pieces.push(Piece { region, place: Place::Deferred(locator, OnceBox::new()) });
                 }
-                Err(error) => entry.spoil(error),
+                Err(error) => entry.mark_unreadable(error),
             }
         }
         Ok(entry)
@@ -72,13 +83,13 @@ fn merge(entries: &mut BTreeMap<String, Entry>, more: Entry, shard: &Source) {
         return;
     };
     if let Some(problem) = more.problem {
-        entry.spoil(*problem);
+        entry.mark_unreadable(problem);
     } else if (entry.dtype, &entry.shape) == (more.dtype, &more.shape) {
         entry.pieces.extend(more.pieces);
     } else {
-        let (ours, theirs) =
-            (format!("{} {:?}", entry.dtype, entry.shape), format!("{} {:?}", more.dtype, more.shape));
-        entry.spoil(
+        let ours = format!("{} {:?}", entry.dtype, entry.shape);
+        let theirs = format!("{} {:?}", more.dtype, more.shape);
+        entry.mark_unreadable(
             err!(DataLoss, "it is {ours}, but {theirs} in {} (shards of two saves?)", shard.path().display())
                 .because(Cause::TwoSaves),
         );
@@ -90,10 +101,24 @@ struct InTable {
     slice: proto::Slice,
 }
 
+impl InTable {
+    fn key(&self, entry: &Entry) -> Vec<u8> {
+        slices::key(entry.name.as_bytes(), &self.slice)
+    }
+}
+
 impl Locator for InTable {
+    fn source(&self) -> &Source {
+        self.table.source()
+    }
+
+    fn ranges_needed(&self, entry: &Entry) -> Vec<Range<u64>> {
+        self.table.ranges_needed(&self.key(entry))
+    }
+
     fn locate(&self, entry: &Entry) -> Result<Stored> {
         let locate = || {
-            let found = self.table.find(&slices::key(entry.name.as_bytes(), &self.slice))?;
+            let found = self.table.find(&self.key(entry))?;
             let found = found.ok_or_else(|| err!(DataLoss, "a slice is listed but has no data"))?;
             match find_values(&*found.source.handle()?, found.range.clone(), entry.dtype) {
                 Ok((range, encoding)) => {
@@ -104,7 +129,7 @@ impl Locator for InTable {
                 Err(error) => found.verify().and(Err(error)),
             }
         };
-        locate().in_tensor(&entry.name).in_file(self.table.path())
+        locate().in_tensor(&entry.name).in_file(self.source().path())
     }
 }
 
@@ -119,7 +144,7 @@ fn find_values(data: &Handle, value: Range<u64>, dtype: DType) -> Result<(Range<
             return Ok((packed, encoding));
         }
     }
-    Ok((message, Encoding::Message { padded: false }))
+    Ok((message, Encoding::message(false)))
 }
 
 /// Like `wire::last`, for a message that may be too large to have in memory.

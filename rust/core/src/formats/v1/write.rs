@@ -6,14 +6,14 @@ use std::ops::Range;
 
 use prost::Message;
 
-use super::{SAVED_SLICE, SLICE_VALUES};
+use super::layout::{SAVED_SLICE, SLICE_VALUES};
 use crate::codec::values;
 use crate::encoding::wire;
 use crate::formats::{Item, slices};
+use crate::io::Staged;
 use crate::io::{Output, Visitor};
 use crate::proto::{self, slice_file_header};
 use crate::runtime::parallel::{self, chunks};
-use crate::store::publish::Staged;
 use crate::table::{BLOCK_BYTES, TableBuilder};
 use crate::tensor::{DType, Region, Storage, shape_to_proto};
 use crate::{Context, Result};
@@ -201,14 +201,16 @@ impl<'a> SavedSlice<'a> {
     /// Writes the values straight to the file, and returns their CRC.
     fn write_values(&self, parts: Vec<Part>, output: &mut Output) -> Result<u32> {
         if matches!(self.item.dtype.storage(), Storage::Plain(_)) {
-            return self.item.write_range(self.byte_range(&self.elements), output);
+            return Ok(self.item.write_range(self.byte_range(&self.elements), output)?.total());
         }
         let mut sized_parts = Vec::with_capacity(parts.len());
         for part in parts {
             let len = part.encoded_len;
             sized_parts.push((part, len));
         }
-        output.write_parts(sized_parts, |part, scratch, visit| self.encode(part, scratch, visit))
+        let crcs =
+            output.write_parts(sized_parts, |part, scratch, visit| self.encode(part, scratch, visit))?;
+        Ok(crcs.total())
     }
 
     /// Divides the slice into parts and measures each, since the headers state the size of the values.

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use prost::Message;
 
 use crate::Result;
-use crate::formats::{file_names as shards, slices, v1};
+use crate::formats::{file_names, slices, v1};
 use crate::io::Output;
+use crate::io::Staged;
 use crate::proto::{BundleEntry, BundleHeader};
-use crate::store::publish::Staged;
 use crate::table::{Table, TableBuilder};
 
 /// Every key but the empty one.
@@ -18,11 +18,17 @@ pub fn is_slice_key(key: &[u8]) -> bool {
     key.first() == Some(&0)
 }
 
+/// For a file that has nothing else to show: whether these bytes are a header that has a shard count and a version.
+pub fn starts_like_header(value: &[u8]) -> bool {
+    BundleHeader::decode(value).is_ok_and(|header| header.shard_count > 0 && header.versions.is_some())
+}
+
 pub fn read_header(table: &Table) -> Result<BundleHeader> {
     let value = table.get(b"")?.filter(|value| !v1::is_header(value));
     let header = BundleHeader::decode(&*value.ok_or_else(|| err!(Format, "the table is not a V2 index"))?)?;
     slices::check_versions(header.versions.as_ref())?;
-    let (count, limit) = (header.shard_count, shards::MAX_SHARDS as i32);
+    let count = header.shard_count;
+    let limit = file_names::MAX_SHARDS as i32;
     ensure!((0..=limit).contains(&count), DataLoss, "{count} shards are outside the limit of {limit}");
     ensure!(matches!(header.byte_order, 0 | 1), Unimplemented, "unknown byte order {}", header.byte_order);
     Ok(header)

@@ -5,5 +5,5 @@ pub mod index;
 mod read;
 mod write;
 
-pub use read::read;
+pub use read::{read, read_entries};
 pub use write::{Bundle, BundleWriter};

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use prost::Message;
 
-use super::index::{is_slice_key, read_header};
+use super::index::{Entries, is_slice_key, read_header};
 use crate::catalog::{Catalog, Encoding, Entry, Piece, Place, Stored, name_from_bytes};
 use crate::formats::slices;
 use crate::io::Source;
+use crate::io::fetch::{self, Request};
 use crate::proto::{self, BundleEntry};
 use crate::table::Table;
 use crate::tensor::{DType, shape_from_proto};
@@ -17,35 +18,37 @@ use crate::{Context, Result};
 /// `shards` gives the data files, once the index has said how many there are.
 pub fn read(index: &Arc<Source>, shards: impl FnOnce(u32) -> Result<Vec<Arc<Source>>>) -> Result<Catalog> {
     let parse = || {
+        // One request for a whole index, where its footer and blocks would take several rounds.
+        let whole = 0..index.size()?.min(fetch::hold_limit(index)?);
+        let _pinned = fetch::hold(&[Request { source: index, range: whole }])?;
         let table = Table::open(index.clone())?;
         let header = read_header(&table)?;
-        let (shards, big_endian) = (shards(header.shard_count as u32)?, header.byte_order == 1);
-        let mut parser = Parser { shards, big_endian, slices: HashMap::new(), extents: Vec::new() };
-        let (mut entries, mut message) = (Vec::new(), BundleEntry::default());
+        let mut parser = Parser::new(shards(header.shard_count as u32)?, header.byte_order == 1);
+        let mut message = BundleEntry::default();
         table.for_each(|key, value| {
-            if is_slice_key(key) {
-                parser.slices.insert(key.to_vec(), BundleEntry::decode(value)?);
-            } else if !key.is_empty() {
-                // Most entries reuse the last one's list of dimensions.
-                let mut dims = message.shape.take().unwrap_or_default().dims;
-                dims.clear();
-                message = BundleEntry {
-                    shape: Some(proto::Shape { dims, unknown_rank: false }),
-                    ..Default::default()
-                };
-                message.merge(value)?;
-                entries.push(
-                    parser
-                        .entry(key, &message)
-                        .map_err(|error| error.in_tensor(&key.escape_ascii().to_string()))?,
-                );
+            if key.is_empty() {
+                return Ok(());
             }
-            Ok(())
+            // Most entries reuse the last one's list of dimensions.
+            let mut dims = message.shape.take().map_or_else(Vec::new, |shape| shape.dims);
+            dims.clear();
+            message =
+                BundleEntry { shape: Some(proto::Shape { dims, unknown_rank: false }), ..Default::default() };
+            message.merge(value)?;
+            parser.add(key, &message)
         })?;
-        parser.require_disjoint()?;
-        Catalog::new(entries)
+        parser.finish()
     };
     parse().in_file(index.path())
+}
+
+/// The catalog that an index of these entries would have.
+pub fn read_entries(entries: &Entries, shards: Vec<Arc<Source>>) -> Result<Catalog> {
+    let mut parser = Parser::new(shards, false);
+    for (key, message) in entries {
+        parser.add(key, message)?;
+    }
+    parser.finish()
 }
 
 struct Parser {
@@ -55,11 +58,33 @@ struct Parser {
     slices: HashMap<Vec<u8>, BundleEntry>,
     /// The shard, start and end of each piece.
     extents: Vec<(i32, u64, u64)>,
+    entries: Vec<Entry>,
 }
 
 impl Parser {
+    fn new(shards: Vec<Arc<Source>>, big_endian: bool) -> Self {
+        Self { shards, big_endian, slices: HashMap::new(), extents: Vec::new(), entries: Vec::new() }
+    }
+
+    fn add(&mut self, key: &[u8], message: &BundleEntry) -> Result<()> {
+        if is_slice_key(key) {
+            self.slices.insert(key.to_vec(), message.clone());
+            return Ok(());
+        }
+        let entry =
+            self.entry(key, message).map_err(|error| error.in_tensor(&String::from_utf8_lossy(key)))?;
+        self.entries.push(entry);
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<Catalog> {
+        self.require_disjoint()?;
+        Catalog::new(self.entries)
+    }
+
     fn entry(&mut self, key: &[u8], message: &BundleEntry) -> Result<Entry> {
-        let (name, dtype) = (name_from_bytes(key)?, DType::from_number(message.dtype));
+        let name = name_from_bytes(key)?;
+        let dtype = DType::from_number(message.dtype);
         let shape = shape_from_proto(message.shape.as_ref(), dtype)?;
         if message.slices.is_empty() {
             return Ok(Entry::whole(name, dtype, shape, self.stored(message, dtype)?));
@@ -69,7 +94,7 @@ impl Parser {
             match self.piece(key, slice, &entry) {
                 Ok(piece) => entry.pieces.push(piece),
                 Err(error) => {
-                    entry.spoil(error);
+                    entry.mark_unreadable(error);
                     break;
                 }
             }
@@ -97,16 +122,21 @@ impl Parser {
         if size > 0 {
             self.extents.push((shard, range.start, range.end));
         }
-        let (encoding, checksum) = match dtype {
-            DType::STRING => (
-                Encoding::BundleStrings { masked_crc, big_endian: self.big_endian, spans: Arc::default() },
-                None,
-            ),
-            DType::VARIANT if !self.big_endian => (Encoding::BundleVariants { masked_crc }, None),
-            _ if self.big_endian => (Encoding::BigEndian, Some(masked_crc)),
-            _ => (Encoding::Plain, Some(masked_crc)),
-        };
-        Ok(Stored { encoding, ..Stored::plain(source, range, checksum) })
+        let plain = Stored::plain(source, range);
+        let big_endian = self.big_endian;
+        Ok(match dtype {
+            DType::STRING => Stored {
+                encoding: Encoding::BundleStrings { masked_crc, big_endian, spans: Arc::default() },
+                ..plain
+            },
+            DType::VARIANT if !big_endian => {
+                Stored { encoding: Encoding::BundleVariants { masked_crc }, ..plain }
+            }
+            _ => {
+                let encoding = if big_endian { Encoding::BigEndian } else { Encoding::Plain };
+                Stored { encoding, ..plain.with_checksum(masked_crc, message.blocks.as_deref()) }
+            }
+        })
     }
 
     /// No writer lets tensors share bytes, and by doing so a small file could fill any memory.

@@ -1,23 +1,20 @@
 //! Writes a bundle's data files as tensors arrive, and keeps their entries for the index.
 
-use std::path::{Path, PathBuf};
-
 use super::index::{self, Entries};
 use crate::Result;
 use crate::codec::strings::put_checked_length;
 use crate::encoding::{crc, varint};
-use crate::formats::file_names::{data_path, index_path};
-use crate::formats::{Item, slices};
-use crate::io::Output;
+use crate::formats::{Item, file_names, slices};
+use crate::io::{Output, Staged};
 use crate::proto::BundleEntry;
-use crate::store::publish::Staged;
+use crate::store::Location;
 use crate::tensor::{DType, Dims, shape_to_proto};
 
 /// Enough for any element and any vector instruction.
 const ALIGNMENT: usize = 64;
 
 pub struct BundleWriter {
-    prefix: PathBuf,
+    prefix: Location,
     durable: bool,
     tf_exact: bool,
     output: Output,
@@ -29,17 +26,24 @@ pub struct BundleWriter {
 
 /// Complete data files, and the entries that describe them.
 pub struct Bundle {
-    pub prefix: PathBuf,
+    pub prefix: Location,
     pub data: Vec<Staged>,
     entries: Entries,
 }
 
 impl BundleWriter {
     /// Starts on shard `shard` of `count`.
-    pub fn create(prefix: &Path, shard: u32, count: u32, durable: bool, tf_exact: bool) -> Result<Self> {
-        let output = Output::create(&data_path(prefix, shard, count), durable)?;
-        let (prefix, finished, entries) = (prefix.to_owned(), Vec::new(), Entries::new());
-        Ok(Self { prefix, durable, tf_exact, output, shard, count, finished, entries })
+    pub fn create(prefix: &Location, shard: u32, count: u32, durable: bool, tf_exact: bool) -> Result<Self> {
+        Ok(Self {
+            prefix: prefix.clone(),
+            durable,
+            tf_exact,
+            output: Output::create(&file_names::data(prefix, shard, count), durable)?,
+            shard,
+            count,
+            finished: Vec::new(),
+            entries: Entries::new(),
+        })
     }
 
     pub fn check(item: &Item) -> Result<()> {
@@ -57,50 +61,59 @@ impl BundleWriter {
             self.output.pad::<ALIGNMENT>()?;
         }
         let offset = self.output.position();
-        let crc = if item.dtype == DType::STRING {
-            self.write_strings(item)?
+        let mut entry = self.describe(item, &Dims::from_iter(item.region.lens()));
+        if item.dtype == DType::STRING {
+            entry.masked_crc = crc::mask(self.write_strings(item)?);
         } else {
-            item.write(&mut self.output)?
-        };
-        let (dtype, shard, name) = (item.dtype.number(), self.shard as i32, item.name.as_bytes());
-        let describe = |shape: &[u64]| BundleEntry {
-            dtype,
-            shape: Some(shape_to_proto(shape)),
-            shard,
-            ..Default::default()
-        };
-        let mut key = name.to_vec();
-        if !item.region.is_whole(&item.shape) {
-            let slice = slices::to_proto(&item.region, &item.shape);
-            let parent = std::mem::replace(&mut key, slices::key(name, &slice));
-            self.entries.entry(parent).or_insert_with(|| describe(&item.shape)).slices.push(slice);
+            let crcs = item.write(&mut self.output)?;
+            entry.masked_crc = crc::mask(crcs.total());
+            entry.blocks = crcs.to_proto().filter(|_| !self.tf_exact).map(Box::new);
         }
-        let (size, masked_crc) = ((self.output.position() - offset) as i64, crc::mask(crc));
-        let entry = BundleEntry {
-            offset: offset as i64,
-            size,
-            masked_crc,
-            ..describe(&Dims::from_iter(item.region.lens()))
-        };
-        self.entries.insert(key, entry);
+        entry.offset = offset as i64;
+        entry.size = (self.output.position() - offset) as i64;
+
+        let name = item.name.as_bytes();
+        if item.region.is_whole(&item.shape) {
+            self.entries.insert(name.to_vec(), entry);
+            return Ok(());
+        }
+        let slice = slices::to_proto(&item.region, &item.shape);
+        self.entries.insert(slices::key(name, &slice), entry);
+        let whole = self.describe(item, &item.shape);
+        self.entries.entry(name.to_vec()).or_insert(whole).slices.push(slice);
         Ok(())
     }
 
     pub fn next_shard(&mut self) -> Result<()> {
         self.shard += 1;
-        let next = Output::create(&data_path(&self.prefix, self.shard, self.count), self.durable)?;
+        let next = Output::create(&file_names::data(&self.prefix, self.shard, self.count), self.durable)?;
         self.finished.push(std::mem::replace(&mut self.output, next).finish()?);
         Ok(())
     }
 
+    /// Ends with the present shard.
     pub fn finish(mut self) -> Result<Bundle> {
         self.finished.push(self.output.finish()?);
         Ok(Bundle { prefix: self.prefix, data: self.finished, entries: self.entries })
     }
 
+    /// Ends with the last shard of the count. Those that remain are empty.
+    pub fn finish_all(mut self) -> Result<Bundle> {
+        while self.shard + 1 < self.count {
+            self.next_shard()?;
+        }
+        self.finish()
+    }
+
+    fn describe(&self, item: &Item, shape: &[u64]) -> BundleEntry {
+        let shape = Some(shape_to_proto(shape));
+        BundleEntry { dtype: item.dtype.number(), shape, shard: self.shard as i32, ..Default::default() }
+    }
+
     /// The layout is described beside the reader, in `engine/strings.rs`.
     fn write_strings(&mut self, item: &Item) -> Result<u32> {
-        let (mut stored, mut checked) = (Vec::new(), Vec::new());
+        let mut stored = Vec::new();
+        let mut checked = Vec::new();
         for len in item.lengths(0..item.region.elements()) {
             varint::put(&mut stored, len);
             put_checked_length(&mut checked, len, false);
@@ -109,13 +122,14 @@ impl BundleWriter {
         let masked = crc::mask(of_lengths).to_le_bytes();
         stored.extend(masked);
         self.output.write(&stored)?;
-        Ok(crc::combine(crc::extend(of_lengths, &masked), item.write(&mut self.output)?, item.size()))
+        let of_strings = item.write(&mut self.output)?.total();
+        Ok(crc::combine(crc::extend(of_lengths, &masked), of_strings, item.size()))
     }
 }
 
 impl Bundle {
     /// An index of the entries that says there are `count` shards.
-    pub fn stage_index(&self, count: u32, durable: bool) -> Result<Staged> {
-        index::write(Output::create(&index_path(&self.prefix), durable)?, &self.entries, count)
+    pub fn stage_index(&self, target: &Location, count: u32, durable: bool) -> Result<Staged> {
+        index::write(Output::create(target, durable)?, &self.entries, count)
     }
 }

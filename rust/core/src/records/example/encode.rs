@@ -1,6 +1,7 @@
 //! Encodes an Example, with its keys sorted so that equal features give equal bytes.
 
-use super::{FEATURES, ITEM, KEY, Kind, VALUE};
+use super::feature::Kind;
+use super::layout::{FEATURES, ITEM, KEY, VALUE};
 use crate::Result;
 use crate::encoding::{varint, wire};
 

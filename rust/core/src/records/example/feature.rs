@@ -1,11 +1,11 @@
 //! Decodes one Feature message, by protobuf's rules: runs are joined, and the last kind wins.
 
-use super::{FEATURES, ITEM, KEY, LISTS};
+use super::layout::{FEATURES, ITEM, KEY, LISTS};
 use crate::Result;
 use crate::encoding::varint;
 use crate::encoding::wire::{self, Fields, Malformed, Value};
 use crate::io::Bytes;
-use crate::records::Values;
+use crate::records::batch::Values;
 use crate::runtime::cpu;
 
 /// The type of a feature's values. Each variant's number is its field number in a Feature message.

@@ -8,17 +8,11 @@
 
 mod encode;
 mod feature;
+mod layout;
 mod parse;
 mod survey;
 
 pub use encode::{List, try_encode};
 pub use feature::Kind;
-pub use parse::{Feature, Schema};
+pub use parse::{Feature, Parser, Schema};
 pub use survey::{Seen, Survey};
-
-const FEATURES: u64 = 1;
-const LISTS: u64 = 2;
-/// The number of a map's entries, of a list's steps and of a feature's values.
-const ITEM: u64 = 1;
-const KEY: u64 = 1;
-const VALUE: u64 = 2;

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use super::feature::{self, Kind, Unreadable};
-use super::{ITEM, VALUE};
+use super::layout::{ITEM, VALUE};
 use crate::encoding::wire::{self, Malformed};
 use crate::io::Bytes;
-use crate::records::{Batch, Column, Values};
+use crate::records::batch::{Batch, Column, Values};
 use crate::{Error, Result};
 
 /// The most keys that an error message lists.
@@ -215,7 +215,7 @@ impl Feature {
                 return Err(Mismatch::Kind(kind));
             }
         } else if let Some(default) = &self.default {
-            column.values.extend(default);
+            column.values.extend(default).map_err(|_| Unreadable::OutOfMemory)?;
         } else if self.len.is_some() {
             return Err(Mismatch::Missing);
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::feature::{self, Kind, Unreadable};
-use super::{FEATURES, ITEM, LISTS, VALUE};
+use super::layout::{FEATURES, ITEM, LISTS, VALUE};
 use crate::encoding::wire::{self, Fields, Malformed, Value};
 use crate::io::Bytes;
 

@@ -1,10 +1,9 @@
 //! The framing of one record.
 
-use std::sync::Arc;
-
 use crate::encoding::crc;
-use crate::io::{Compression, GZIP_MAGIC, Source, Stream};
-use crate::{Cause, Error, Kind, Result};
+use crate::io::Stream;
+use crate::runtime::interrupt;
+use crate::{Cause, Error, Result};
 
 pub const HEADER: u64 = 12;
 /// The bytes of a record that are not payload.
@@ -13,9 +12,9 @@ pub const OVERHEAD: u64 = HEADER + 4;
 /// The payload's length, if `bytes` start with a sound header.
 #[inline]
 pub fn parse_header(bytes: &[u8]) -> Option<u64> {
-    let (len, rest) = bytes.split_first_chunk()?;
-    let (len, is_sound) =
-        (u64::from_le_bytes(*len), crc::matches(u32::from_le_bytes(*rest.first_chunk()?), crc::of(len)));
+    let (len_bytes, rest) = bytes.split_first_chunk()?;
+    let len = u64::from_le_bytes(*len_bytes);
+    let is_sound = crc::matches(u32::from_le_bytes(*rest.first_chunk()?), crc::of(len_bytes));
     (is_sound && len < 1 << 62).then_some(len)
 }
 
@@ -63,36 +62,24 @@ pub fn cut_short(needed: u64, left: u64) -> Error {
     .because(Cause::CutShort)
 }
 
-/// Says which record an error is about. A first record that fails may mean another kind of file.
-#[cold]
-pub fn blame(error: Error, source: &Source, record: u64, offset: u64) -> Error {
-    let error = match source.foreign_kind().filter(|_| offset == 0 && error.kind == Kind::DataLoss) {
-        Some(kind) => kind.explain(error),
-        None => error,
-    };
-    error.in_file(source.path()).in_record(record).at_offset(offset)
-}
-
-/// Two bytes make a zlib header by chance too often, so what they inflate to has to fit as well.
-pub fn detect(source: &Arc<Source>) -> Result<Option<Compression>> {
-    let head = source.head(HEADER)?;
-    if head.is_empty() || starts_like_records(&head) {
-        return Ok(None);
+/// Moves to the next sound header that starts within `distance`, and says whether there was one.
+pub fn seek_header(stream: &mut Stream, distance: u64) -> Result<bool> {
+    let last = stream.position().saturating_add(distance);
+    // No record has a terabyte, and testing for that is far cheaper than a checksum.
+    let is_header = |bytes: &[u8]| bytes.get(5..8) == Some(&[0; 3]) && parse_header(bytes).is_some();
+    while stream.position() <= last {
+        interrupt::check()?;
+        let most = (last - stream.position()).min(1 << 20) + HEADER;
+        let ahead = stream.peek(HEADER)?;
+        let ahead = ahead.get(..most as usize).unwrap_or(ahead);
+        let seen = ahead.len() as u64;
+        match ahead.windows(HEADER as usize).position(is_header) {
+            Some(offset) => return stream.skip(offset as u64).map(|_| true),
+            None if seen < HEADER => return stream.skip(seen).map(|_| false),
+            None => stream.skip(seen - (HEADER - 1))?,
+        };
     }
-    if head.starts_with(GZIP_MAGIC) {
-        return Ok(Some(Compression::Gzip));
-    }
-    if next_len(&mut Stream::new(source, Some(Compression::Zlib))?).is_ok() {
-        return Ok(Some(Compression::Zlib));
-    }
-    match source.foreign_kind() {
-        Some(kind) => Err(kind.refusal("a TFRecord file")),
-        // A length has high bytes of zero. Without them, this is more likely damaged zlib.
-        None if matches!(head[..], [0x78, 0x01 | 0x5e | 0x9c | 0xda, _, _, _, ref high @ ..] if !high.starts_with(&[0; 3])) => {
-            Ok(Some(Compression::Zlib))
-        }
-        None => Ok(None),
-    }
+    Ok(false)
 }
 
 pub fn put(out: &mut impl FnMut(&[u8]) -> Result<()>, payload: &[u8]) -> Result<()> {

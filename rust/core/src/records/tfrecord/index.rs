@@ -1,104 +1,152 @@
-//! Where each record of a file starts: found by one scan, and kept in an `index_dir` if wanted.
-
-use std::path::{Path, PathBuf};
+//! Where each record of a file starts: found by one scan, and stored as `proto/record_index.proto` says.
 
 use prost::Message;
 
+use super::detect::in_record;
 use super::frame::{self, OVERHEAD};
 use crate::encoding::crc;
-use crate::io::{Output, Source, Stream, inflation_limit};
+use crate::io::{Source, Stream, inflation_limit};
 use crate::proto::RecordIndex;
-use crate::records::RecordFile;
+use crate::records::file::RecordFile;
 use crate::runtime::interrupt;
 use crate::{Error, Kind, Result};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 pub struct FileIndex {
     /// Where each sound record starts, and last where they end.
     pub offsets: Vec<u64>,
+    /// The masked CRC of each payload. They are kept only to be stored, or if the index was made from
+    /// a copy of the file: then each record that is read must have the one that was indexed.
+    pub payload_crcs: Vec<u32>,
     pub damage: Option<Error>,
 }
 
 impl FileIndex {
+    pub fn empty() -> Self {
+        Self { offsets: vec![0], payload_crcs: Vec::new(), damage: None }
+    }
+
     /// Hops from header to header. Payloads are verified when they are read.
-    pub fn scan(file: &RecordFile, mut stream: Stream) -> Result<Self> {
-        let mut offsets = vec![0];
+    pub fn scan(file: &RecordFile, mut stream: Stream, with_crcs: bool) -> Result<Self> {
+        let mut index = Self::empty();
         let most_records = inflation_limit(file.source.size()?) / OVERHEAD;
-        let mut hop = |offsets: &mut Vec<u64>| {
-            while let Some(len) = frame::next_len(&mut stream)? {
-                // Each hop waits for memory, so ask for where a later header is if the sizes hold.
-                stream.prefetch((len + OVERHEAD).saturating_mul(8));
-                let skipped = stream.skip(len + OVERHEAD)?;
-                if skipped < len + OVERHEAD {
-                    return Err(frame::cut_short(len + OVERHEAD, skipped));
-                }
-                if offsets.len().is_multiple_of(1024) {
-                    interrupt::check()?;
-                    let is_within = offsets.len() as u64 <= most_records;
-                    ensure!(
-                        is_within,
-                        Unimplemented,
-                        "it inflates to too many records to index: unpack the file first"
-                    );
-                }
-                offsets.try_reserve(1)?;
-                offsets.push(stream.position());
+        if let Err(error) = index.hop(&mut stream, with_crcs, most_records) {
+            let error = in_record(error, file, index.count(), index.end());
+            if error.kind != Kind::DataLoss {
+                return Err(error);
             }
-            Ok(())
-        };
-        let damage = match hop(&mut offsets) {
-            Err(error) if error.kind == Kind::DataLoss => Some(error),
-            other => other.map(|()| None)?,
-        };
-        offsets.shrink_to_fit();
-        let (record, offset) = (offsets.len() as u64 - 1, offsets.last().copied().unwrap_or(0));
-        Ok(Self { offsets, damage: damage.map(|error| frame::blame(error, &file.source, record, offset)) })
+            index.damage = Some(error);
+        }
+        index.offsets.shrink_to_fit();
+        Ok(index)
+    }
+
+    fn hop(&mut self, stream: &mut Stream, with_crcs: bool, most_records: u64) -> Result<()> {
+        while let Some(len) = frame::next_len(stream)? {
+            let size = len + OVERHEAD;
+            // Each hop waits for memory, so ask for where a later header is if the sizes hold.
+            stream.prefetch(size.saturating_mul(8));
+            let skipped = stream.skip(size - 4)?;
+            let trailer = stream.peek(4)?;
+            let Some(&masked_crc) = trailer.first_chunk() else {
+                return Err(frame::cut_short(size, skipped + trailer.len() as u64));
+            };
+            stream.skip(4)?;
+            if self.offsets.len().is_multiple_of(1024) || size > 1 << 20 {
+                interrupt::check()?;
+                let is_within = self.count() < most_records;
+                ensure!(
+                    is_within,
+                    Unimplemented,
+                    "it inflates to too many records to index: unpack the file first"
+                );
+            }
+            self.push(stream.position(), with_crcs.then_some(u32::from_le_bytes(masked_crc)))?;
+        }
+        Ok(())
+    }
+
+    /// Adds the record that ends at `end`.
+    #[inline]
+    pub fn push(&mut self, end: u64, masked_crc: Option<u32>) -> Result<()> {
+        self.offsets.try_reserve(1)?;
+        self.offsets.push(end);
+        if let Some(masked_crc) = masked_crc {
+            self.payload_crcs.try_reserve(1)?;
+            self.payload_crcs.push(masked_crc);
+        }
+        Ok(())
     }
 
     pub fn count(&self) -> u64 {
         self.offsets.len() as u64 - 1
     }
 
-    /// The layout is in `proto/record_index.proto`. An index of a damaged file is never kept.
-    pub fn encode(&self, file: &Source) -> Option<Vec<u8>> {
-        let stamp = file.stamp().filter(|_| self.damage.is_none())?;
-        let (file_size, modified_nanos, offsets) = (stamp.size, stamp.modified_nanos, self.offsets.clone());
-        let mut bytes = RecordIndex { version: VERSION, file_size, modified_nanos, offsets }.encode_to_vec();
+    /// The size of the sound records together.
+    pub fn end(&self) -> u64 {
+        self.offsets.last().copied().unwrap_or(0)
+    }
+
+    /// `is_own` says that it was made from this very file. An index of a damaged file is never kept.
+    pub fn encode(&self, file: &Source, is_own: bool) -> Option<Vec<u8>> {
+        let version = file.version().filter(|_| self.damage.is_none())?;
+        let ends = self.offsets.iter().skip(1);
+        let message = RecordIndex {
+            version: VERSION,
+            file_size: version.size,
+            modified_nanos: version.modified_nanos,
+            offsets: Vec::new(),
+            etag_hash: etag_hash(file),
+            path_hash: is_own.then(|| path_hash(file)),
+            sizes: self.offsets.iter().zip(ends).map(|(start, end)| end - start).collect(),
+            payload_crcs: self.payload_crcs.clone(),
+        };
+        let mut bytes = message.encode_to_vec();
         bytes.extend(crc::mask(crc::of(&bytes)).to_le_bytes());
         Some(bytes)
     }
 
-    /// Nothing, unless the bytes are a sound index of this version of the file.
+    /// Nothing, unless the bytes are a sound index of this version of the file, or of what may be a copy.
     pub fn decode(bytes: &[u8], file: &Source) -> Option<Self> {
         let (message, masked) = bytes.split_last_chunk()?;
         crc::expect(u32::from_le_bytes(*masked), crc::of(message)).ok()?;
-        let (RecordIndex { version, file_size, modified_nanos, mut offsets }, stamp) =
-            (Message::decode(message).ok()?, file.stamp()?);
-        let is_current = (version, file_size, modified_nanos) == (VERSION, stamp.size, stamp.modified_nanos);
+        let mut stored = RecordIndex::decode(message).ok()?;
+        let version = file.version()?;
+        if !(1..=VERSION).contains(&stored.version) || stored.file_size != version.size {
+            return None;
+        }
+        // Version 1 was found only by its file's path.
+        let is_of_this_path = stored.version == 1 || stored.path_hash == Some(path_hash(file));
+        let is_of_this_version =
+            stored.modified_nanos == version.modified_nanos && stored.etag_hash == etag_hash(file);
+        let mut offsets = if stored.version == 1 { stored.offsets } else { offsets_of(&stored.sizes)? };
+        if is_of_this_path {
+            stored.payload_crcs = Vec::new();
+        }
+        let is_usable =
+            if is_of_this_path { is_of_this_version } else { stored.payload_crcs.len() + 1 == offsets.len() };
         let ascends =
             offsets.first() == Some(&0) && offsets.is_sorted_by(|a, b| b.saturating_sub(*a) >= OVERHEAD);
         offsets.shrink_to_fit();
-        (is_current && ascends).then_some(Self { offsets, damage: None })
-    }
-
-    pub fn load(folder: &Path, file: &Source) -> Option<Self> {
-        let stored = Source::file(&path_in(folder, file.path()), false).ok()?;
-        Self::decode(&stored.head(u64::MAX).ok()?, file)
-    }
-
-    /// Ranks that store at once all rename the same content into place. A lost index is only
-    /// scanned again, so none is synced.
-    pub fn store(&self, folder: &Path, file: &Source) -> Result<()> {
-        let (Some(bytes), target) = (self.encode(file), path_in(folder, file.path())) else { return Ok(()) };
-        let mut output = Output::create(&target, false)?;
-        output.write(&bytes)?;
-        output.finish()?.publish(&target)
+        (is_usable && ascends).then_some(Self { offsets, payload_crcs: stored.payload_crcs, damage: None })
     }
 }
 
-/// Named by a hash of the whole path, since `train/0` and `test/0` may share a folder of indexes.
-/// The file's own name is left out, so that no glob for records matches an index.
-fn path_in(folder: &Path, file: &Path) -> PathBuf {
-    folder.join(format!("{:016x}.tpindex", crc_fast::crc64_nvme(file.as_os_str().as_encoded_bytes())))
+fn offsets_of(sizes: &[u64]) -> Option<Vec<u64>> {
+    let mut offsets = vec![0];
+    let mut end = 0u64;
+    for &size in sizes {
+        end = end.checked_add(size)?;
+        offsets.push(end);
+    }
+    Some(offsets)
+}
+
+pub fn path_hash(file: &Source) -> u64 {
+    crc_fast::crc64_nvme(file.path().as_os_str().as_encoded_bytes())
+}
+
+fn etag_hash(file: &Source) -> Option<u64> {
+    Some(crc_fast::crc64_nvme(file.version()?.etag.as_ref()?.as_bytes()))
 }

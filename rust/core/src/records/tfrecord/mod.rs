@@ -4,12 +4,19 @@
 //! u64 length | masked CRC32C of the length | payload | masked CRC32C of the payload
 //! ```
 
+#[deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
+mod detect;
+#[deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
 mod frame;
+#[deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
 mod index;
+mod index_dir;
 mod reader;
+#[deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
 mod salvage;
 mod writer;
 
-pub use frame::{detect, starts_like_records};
+pub use detect::{detect, has_header_within, is_named_as_records};
+pub use frame::starts_like_records;
 pub use reader::TfRecords;
 pub use writer::TfRecordWriter;

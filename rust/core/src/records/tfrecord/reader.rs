@@ -1,19 +1,24 @@
 //! Reads TFRecord files in order or by index, as raw payloads or as parsed Examples.
 
-use std::path::PathBuf;
+use std::ops::Range;
+use std::sync::Arc;
 
 use once_cell::race::OnceBox;
 
+use super::detect::in_record;
 use super::frame::{self, HEADER, OVERHEAD};
 use super::index::FileIndex;
+use super::index_dir::{IndexDir, NamedAfter};
 use super::salvage::pass_damage;
-use crate::io::cache::MAX_MAPPINGS;
-use crate::io::{Bytes, Source};
-use crate::records::example::Schema;
-use crate::records::files::scan_all;
-use crate::records::{Batch, Counts, Place, RecordFile, Records, STREAM_BYTES, STREAM_RECORDS, Step, Values};
+use crate::io::Bytes;
+use crate::io::fetch::Fetched;
+use crate::records::batch::{Batch, Values};
+use crate::records::counts::Counts;
+use crate::records::example::{Parser, Schema};
+use crate::records::file::{RecordFile, scan_all};
+use crate::records::interface::{Located, Progress, Records, STREAM_BYTES, STREAM_RECORDS, Step};
 use crate::runtime::{cpu, parallel};
-use crate::{Context, Error, Kind, Result};
+use crate::{Cause, Error, Kind, Result};
 
 /// Bytes of a large gather that one thread takes at a time.
 const TASK_BYTES: u64 = 1 << 20;
@@ -21,206 +26,268 @@ const TASK_BYTES: u64 = 1 << 20;
 const LOOK_AHEAD: usize = 4;
 
 pub struct TfRecords {
-    files: Vec<RecordFile>,
+    files: Vec<Arc<RecordFile>>,
     schema: Option<Schema>,
     verify: bool,
-    index_dir: Option<PathBuf>,
-    index: OnceBox<(Counts, Vec<FileIndex>)>,
+    index: OnceBox<Index>,
 }
 
-/// One whole record, not yet verified, and where it is from.
-struct Framed<'a> {
-    bytes: Bytes,
-    file: &'a Source,
-    record: u64,
-    offset: u64,
+struct Index {
+    counts: Counts,
+    files: Vec<FileIndex>,
+}
+
+impl Index {
+    /// Nothing after the first damage has a known number, so the index ends there.
+    fn new(mut files: Vec<FileIndex>) -> Box<Self> {
+        if let Some(damaged) = files.iter().position(|file| file.damage.is_some()) {
+            files.truncate(damaged + 1);
+        }
+        let damage = files.last().and_then(|file| file.damage.clone());
+        Box::new(Self { counts: Counts::new(files.iter().map(FileIndex::count), damage), files })
+    }
+}
+
+/// Turns whole records into a batch.
+enum Decoder<'a> {
+    Payloads(Vec<Bytes>),
+    Examples(Parser<'a>),
+}
+
+impl<'a> Decoder<'a> {
+    /// Adds the record at `range` of `buffer`. After an error only `finish` may follow.
+    #[inline]
+    fn push(&mut self, buffer: &'a Bytes, range: Range<usize>) -> Result<()> {
+        let payload = range.start + HEADER as usize..range.end - 4;
+        match self {
+            Self::Examples(parser) => return parser.push(buffer, payload),
+            Self::Payloads(payloads) => payloads.push(buffer.slice(payload)),
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Batch {
+        match self {
+            Self::Payloads(payloads) => Batch::flat(payloads.len(), [Values::Bytes(payloads)]),
+            Self::Examples(parser) => parser.finish(),
+        }
+    }
 }
 
 impl TfRecords {
-    pub fn new(
-        files: Vec<RecordFile>,
-        schema: Option<Schema>,
-        verify: bool,
-        index_dir: Option<PathBuf>,
-    ) -> Self {
-        Self { files, schema, verify, index_dir, index: OnceBox::new() }
+    pub fn new(files: Vec<Arc<RecordFile>>, schema: Option<Schema>, verify: bool) -> Self {
+        Self { files, schema, verify, index: OnceBox::new() }
     }
 
     /// Each file's index, if there is a whole one by now, for a copy of this reader to `adopt`.
     pub fn export_index(&self) -> Option<Vec<Vec<u8>>> {
-        let (_, indexes) = self.index.get().filter(|(counts, _)| counts.total().is_ok())?;
-        indexes.iter().zip(&self.files).map(|(index, file)| index.encode(&file.source)).collect()
+        let index = self.index.get().filter(|index| index.counts.total().is_ok())?;
+        let encode = |(index, file): (&FileIndex, &Arc<RecordFile>)| {
+            index.encode(&file.source, index.payload_crcs.is_empty())
+        };
+        index.files.iter().zip(&self.files).map(encode).collect()
     }
 
     pub fn adopt_index(&self, encoded: &[&[u8]]) {
-        let decode = |(bytes, file): (&&[u8], &RecordFile)| FileIndex::decode(bytes, &file.source);
-        let indexes: Option<Vec<_>> = encoded.iter().zip(&self.files).map(decode).collect();
-        if let Some(indexes) = indexes.filter(|indexes| indexes.len() == self.files.len()) {
-            self.index.get_or_init(|| join(indexes));
+        let decoded =
+            encoded.iter().zip(&self.files).map(|(bytes, file)| FileIndex::decode(bytes, &file.source));
+        if let Some(files) = decoded.collect::<Option<Vec<_>>>()
+            && files.len() == self.files.len()
+        {
+            self.index.get_or_init(|| Index::new(files));
         }
     }
 
-    fn index(&self) -> Result<&(Counts, Vec<FileIndex>)> {
+    fn index(&self) -> Result<&Index> {
         self.index.get_or_try_init(|| {
-            let folder = self.index_dir.as_deref();
-            let indexes = scan_all(&self.files, |file, open| {
-                if let Some(kept) = folder.and_then(|folder| FileIndex::load(folder, &file.source)) {
-                    return Ok(kept);
-                }
-                let index = FileIndex::scan(file, open()?)?;
-                folder.map_or(Ok(()), |folder| index.store(folder, &file.source)).map(|()| index)
-            })?;
-            Ok(join(indexes))
+            let kept = self.files.first().and_then(|file| file.options.index_dir.as_ref()).map(IndexDir::new);
+            if let Some(kept) = &kept {
+                kept.list()?;
+            }
+            let files = scan_all(&self.files, |_, file, set_bytes| index_of(file, set_bytes, kept.as_ref()))?;
+            Ok(Index::new(files))
         })
     }
 
-    /// The records in the order of `indices`, though each file is opened once.
-    fn fetch(&self, indices: &[u64]) -> Result<Vec<Framed<'_>>> {
-        let (counts, indexes) = self.index()?;
-        let mut fetched: Vec<_> = std::iter::repeat_with(|| None).take(indices.len()).collect();
-        for group in counts.by_file(indices)?.chunk_by(|a, b| a.0 == b.0) {
-            let number = group.first().map_or(0, |(file, ..)| *file);
-            let Some((file, index)) = self.files.get(number).zip(indexes.get(number)) else { continue };
-            let handle = file.plain().and_then(Source::handle).in_file(file.path())?;
-            // A shared record keeps its whole file open or inflated, beyond the cache's bounds.
-            let may_share = file.compression()?.is_none() && self.files.len() as u64 <= MAX_MAPPINGS;
-            for &(_, record, row) in group {
-                let Some(&[offset, end]) = index.offsets.get(record as usize..record as usize + 2) else {
-                    continue;
-                };
-                let bytes = handle
-                    .share(offset..end)
-                    .map_err(|error| frame::blame(error, &file.source, record, offset))?;
-                let bytes = if may_share { bytes } else { bytes.to_vec().into() };
-                if let Some(slot) = fetched.get_mut(row) {
-                    *slot = Some(Framed { bytes, file: &file.source, record, offset });
-                }
-            }
+    fn decoder(&self, records: usize) -> Decoder<'_> {
+        match &self.schema {
+            Some(schema) => Decoder::Examples(schema.parser(records)),
+            None => Decoder::Payloads(Vec::with_capacity(records)),
         }
-        Ok(fetched.into_iter().flatten().collect())
     }
 
-    /// Decodes records up to the first that fails, whose error comes with them.
-    fn decode(&self, records: &[Framed], verify: impl Fn(&[u8]) -> Result<()>) -> (Batch, Option<Error>) {
-        let mut parser = self.schema.as_ref().map(|schema| schema.parser(records.len()));
-        let (mut payloads, mut failure) = (Vec::new(), None);
-        for (position, Framed { bytes, file, record, offset }) in records.iter().enumerate() {
-            let ahead = records.get(position + LOOK_AHEAD).map_or(&[][..], |ahead| &ahead.bytes);
-            ahead.iter().step_by(64).take(16).for_each(cpu::prefetch);
-            let payload = HEADER as usize..bytes.len().saturating_sub(4);
-            let decoded = verify(bytes).and_then(|()| match &mut parser {
-                Some(parser) => parser.push(bytes, payload),
-                None => {
-                    payloads.push(bytes.slice(payload));
-                    Ok(())
-                }
-            });
-            if let Err(error) = decoded {
-                failure = Some(frame::blame(error, file, *record, *offset));
-                break;
+    /// Verifies and decodes the records at these positions.
+    fn decode_task(&self, located: &[Located], fetched: &Fetched, positions: Range<usize>) -> Result<Batch> {
+        let mut decoder = self.decoder(positions.len());
+        for position in positions.clone() {
+            if position + LOOK_AHEAD < positions.end {
+                fetched.get(position + LOOK_AHEAD).iter().step_by(64).take(16).for_each(cpu::prefetch);
             }
+            let record = &located[position];
+            let (buffer, range) = fetched.place(position);
+            let decoded = self
+                .verify_indexed(&buffer[range.clone()], record)
+                .and_then(|()| decoder.push(buffer, range));
+            decoded.map_err(|error| in_record(error, record.file, record.record, record.range.start))?;
         }
-        (
-            parser.map_or_else(
-                || Batch::flat(payloads.len(), [Values::Bytes(payloads)]),
-                |parser| parser.finish(),
-            ),
-            failure,
-        )
+        Ok(decoder.finish())
     }
 
-    /// The stream's next record, verified. After a failure the stream is still at its start.
-    fn take(&self, place: &mut Place, verify: bool) -> Result<Option<Bytes>> {
-        let Some(len) = frame::next_len(&mut place.stream)? else { return Ok(None) };
-        let record = frame::peek(&mut place.stream, len)?;
-        if verify {
-            frame::verify_payload(record)?;
+    #[inline]
+    fn verify_indexed(&self, bytes: &[u8], located: &Located) -> Result<()> {
+        let has_its_length = frame::parse_header(bytes).is_some_and(|len| len + OVERHEAD == located.size());
+        let has_its_crc = located.indexed_crc.is_none_or(|indexed| bytes.ends_with(&indexed.to_le_bytes()));
+        if !has_its_length || !has_its_crc {
+            return Err(not_as_indexed(located));
         }
-        let bytes = place.stream.keep(len + OVERHEAD)?;
-        place.stream.skip(len + OVERHEAD).map(|_| Some(bytes))
+        if self.verify { frame::verify_payload(bytes) } else { Ok(()) }
     }
 }
 
-/// Nothing after the first damage has a known number, so the index ends there.
-fn join(mut indexes: Vec<FileIndex>) -> Box<(Counts, Vec<FileIndex>)> {
-    indexes.truncate(
-        indexes.iter().position(|index| index.damage.is_some()).map_or(usize::MAX, |file| file + 1),
-    );
-    let damage = indexes.last().and_then(|index| index.damage.clone());
-    Box::new((Counts::new(indexes.iter().map(FileIndex::count), damage), indexes))
+fn index_of(file: &RecordFile, set_bytes: u64, kept: Option<&IndexDir>) -> Result<FileIndex> {
+    let Some(kept) = kept else { return FileIndex::scan(file, file.stream_for_scan(set_bytes)?, false) };
+    if let Some(index) = kept.load(&file.source)? {
+        return Ok(index);
+    }
+    let index = FileIndex::scan(file, file.stream_for_scan(set_bytes)?, true)?;
+    kept.store(&index, &file.source, NamedAfter::Content)?;
+    Ok(FileIndex { payload_crcs: Vec::new(), ..index })
+}
+
+/// Where the index came from another file, this also leaves a right one for the next reader.
+#[cold]
+fn not_as_indexed(located: &Located) -> Error {
+    let file = located.file;
+    let Some(folder) = file.options.index_dir.as_ref().filter(|_| located.indexed_crc.is_some()) else {
+        return err!(DataLoss, "its length is damaged, or the file has changed since it was indexed");
+    };
+    let index_again = || {
+        let index = FileIndex::scan(file, file.stream()?, true)?;
+        IndexDir::new(folder).store(&index, &file.source, NamedAfter::Path)?;
+        index.damage.map_or(Ok(()), Err)
+    };
+    let stale = err!(DataLoss, "the index in {folder} was made from a file that differs from this one here");
+    match index_again() {
+        Ok(()) => {
+            stale.because(Cause::Changed).noting("this file now has an index of its own, so open it again")
+        }
+        Err(error) if error.kind == Kind::Io => {
+            stale.because(Cause::Changed).noting("pass another index_dir")
+        }
+        Err(error) => error,
+    }
+}
+
+/// The stream's next record. After a failure the stream is still at its start.
+fn take(progress: &mut Progress, verify: bool) -> Result<Option<Bytes>> {
+    let Some(len) = frame::next_len(&mut progress.stream)? else { return Ok(None) };
+    let record = frame::peek(&mut progress.stream, len)?;
+    if verify {
+        frame::verify_payload(record)?;
+    }
+    let bytes = progress.stream.keep(len + OVERHEAD)?;
+    progress.stream.skip(len + OVERHEAD)?;
+    Ok(Some(bytes))
+}
+
+/// Passes `damage`, and adds to it what that cost.
+fn skip(progress: &mut Progress, damage: Error) -> Result<Error> {
+    let start = progress.stream.position();
+    progress.record += 1;
+    match pass_damage(progress) {
+        Ok(()) => Ok(damage.noting(format!("{} bytes were skipped", progress.stream.position() - start))),
+        // A compressed stream cannot be picked up again.
+        Err(error) if error.is_about_content() => {
+            progress.has_ended = true;
+            Ok(damage.noting("the rest of the file is lost"))
+        }
+        Err(error) => Err(error),
+    }
 }
 
 impl Records for TfRecords {
-    fn files(&self) -> &[RecordFile] {
+    fn files(&self) -> &[Arc<RecordFile>] {
         &self.files
     }
 
     fn counts(&self) -> Result<&Counts> {
-        Ok(&self.index()?.0)
+        Ok(&self.index()?.counts)
     }
 
-    fn gather(&self, indices: &[u64]) -> Result<Batch> {
-        let records = self.fetch(indices)?;
-        let verify = |record: &[u8]| {
-            let is_as_indexed =
-                frame::parse_header(record).is_some_and(|len| len + OVERHEAD == record.len() as u64);
-            ensure!(
-                is_as_indexed,
-                DataLoss,
-                "its length is damaged, or the file has changed since it was indexed"
-            );
-            if self.verify { frame::verify_payload(record) } else { Ok(()) }
-        };
-        let decode = |records, _: &mut Vec<u8>| match self.decode(records, verify) {
-            (batch, None) => Ok(batch),
-            (_, Some(error)) => Err(error),
-        };
-        let bytes: u64 = records.iter().map(|record| record.bytes.len() as u64).sum();
-        let tasks = records.chunks(records.len().div_ceil(bytes.div_ceil(TASK_BYTES).max(1) as usize).max(1));
-        let batches = parallel::map(tasks, bytes, decode)?;
-        batches.into_iter().reduce(Batch::joined).map_or_else(|| decode(&[], &mut Vec::new()), Ok)
+    fn plain_sizes(&self) -> Result<Vec<u64>> {
+        Ok(self.index()?.files.iter().map(FileIndex::end).collect())
     }
 
-    fn read_on(&self, file: &RecordFile, place: &mut Place, salvage: bool) -> Result<Vec<Result<Step>>> {
-        let (mut records, mut damage, start) = (Vec::new(), None, place.stream.position());
-        while records.len() < STREAM_RECORDS
-            && place.stream.position() - start < STREAM_BYTES
-            && !place.has_ended
-        {
-            let (record, offset) = (place.record, place.stream.position());
+    fn locate(&self, indices: &[u64]) -> Result<Vec<Located<'_>>> {
+        let index = self.index()?;
+        let mut located = Vec::with_capacity(indices.len());
+        for &number in indices {
+            let (file, record) = index.counts.locate(number)?;
+            let FileIndex { offsets, payload_crcs, .. } = &index.files[file];
+            let range = offsets[record as usize]..offsets[record as usize + 1];
+            let indexed_crc = payload_crcs.get(record as usize).copied();
+            located.push(Located { file: &self.files[file], record, range, indexed_crc });
+        }
+        Ok(located)
+    }
+
+    fn start_batch(&self, _: usize) -> Result<Batch> {
+        Ok(self.decoder(0).finish())
+    }
+
+    fn decode(&self, located: &[Located], fetched: &Fetched, batch: &mut Batch, len: usize) -> Result<()> {
+        let bytes: u64 = located.iter().map(Located::size).sum();
+        let count = located.len() as u64;
+        let tasks = parallel::chunks(0..count, count.div_ceil(bytes.div_ceil(TASK_BYTES)));
+        let parts = parallel::map(tasks, bytes, |positions, _| {
+            self.decode_task(located, fetched, positions.start as usize..positions.end as usize)
+        })?;
+        parts.into_iter().try_for_each(|part| batch.append(part, len))
+    }
+
+    fn read_on(&self, position: usize, progress: &mut Progress, salvage: bool) -> Result<Vec<Result<Step>>> {
+        let file = &self.files[position];
+        let first_record = progress.record;
+        let start = progress.stream.position();
+        let mut records = Vec::new();
+        let mut damage = None;
+        while records.len() < STREAM_RECORDS && progress.stream.position() - start < STREAM_BYTES {
             // Salvaging tells sound from damaged by the checksums, so it always verifies.
-            match self.take(place, self.verify || salvage) {
-                Ok(Some(bytes)) => records.push(Framed { bytes, file: &file.source, record, offset }),
-                Ok(None) => place.has_ended = true,
+            match take(progress, self.verify || salvage) {
+                Ok(Some(bytes)) => records.push(bytes),
+                Ok(None) => {
+                    progress.has_ended = true;
+                    break;
+                }
                 Err(error) => {
-                    damage = Some(frame::blame(error, &file.source, record, offset));
+                    damage = Some(in_record(error, file, progress.record, progress.stream.position()));
                     break;
                 }
             }
-            place.record += 1;
+            progress.record += 1;
         }
-        let (batch, failure) = self.decode(&records, |_| Ok(()));
-        let last = match (failure, damage) {
-            (None, Some(damage)) if salvage && damage.kind == Kind::DataLoss => {
-                Some(Ok(Step::Lost(skip(place, damage)?)))
-            }
-            (failure, damage) => failure.or(damage).map(Err),
-        };
-        Ok(std::iter::once(Ok(Step::Records(batch))).chain(last).collect())
-    }
-}
 
-/// Passes `damage`, and adds to it what that cost.
-fn skip(place: &mut Place, damage: Error) -> Result<Error> {
-    let start = place.stream.position();
-    place.record += 1;
-    match pass_damage(place) {
-        Ok(()) => Ok(damage.noting(format!("{} bytes were skipped", place.stream.position() - start))),
-        // A compressed stream cannot be picked up again.
-        Err(error) if error.is_about_content() => {
-            place.has_ended = true;
-            Ok(damage.noting("the rest of the file is lost"))
+        let mut decoder = self.decoder(records.len());
+        let mut offset = start;
+        for (bytes, record) in records.iter().zip(first_record..) {
+            if let Err(error) = decoder.push(bytes, 0..bytes.len()) {
+                return Ok(vec![
+                    Ok(Step::Records(decoder.finish())),
+                    Err(in_record(error, file, record, offset)),
+                ]);
+            }
+            offset += bytes.len() as u64;
         }
-        Err(error) => Err(error),
+        let mut steps = vec![Ok(Step::Records(decoder.finish()))];
+        match damage {
+            Some(damage) if salvage && damage.kind == Kind::DataLoss => {
+                steps.push(Ok(Step::Lost(skip(progress, damage)?)))
+            }
+            // The file is of another kind, which a cursor that salvages passes over.
+            Some(refusal) if refusal.kind == Kind::Format => return Err(refusal),
+            Some(error) => steps.push(Err(error)),
+            None => {}
+        }
+        Ok(steps)
     }
 }

@@ -1,18 +1,15 @@
 //! Writes a TFRecord file, plain or as one compressed stream.
 
-use std::path::{Path, PathBuf};
-
 use flate2::{Compress, FlushCompress, Status};
 
 use super::frame;
 use crate::Result;
-use crate::io::{Compression, Output};
-use crate::store::paths;
-use crate::store::publish::Folder;
+use crate::io::{Compression, Folder, Output};
+use crate::store::{Condition, Location};
 
 /// Dropping it discards all that it wrote. After an error it must be dropped.
 pub struct TfRecordWriter {
-    path: PathBuf,
+    target: Location,
     durable: bool,
     output: Output,
     deflater: Option<Compress>,
@@ -20,19 +17,18 @@ pub struct TfRecordWriter {
 }
 
 impl TfRecordWriter {
-    pub fn create(path: &Path, compression: Option<Compression>, durable: bool) -> Result<Self> {
-        let (path, level) = (paths::absolute(path)?, flate2::Compression::default());
-        let deflater = compression.map(|compression| match compression {
-            Compression::Gzip => Compress::new_gzip(level, 15),
-            Compression::Zlib => Compress::new(level, true),
-        });
-        Ok(Self {
-            output: Output::create(&path, durable)?,
-            path,
-            durable,
-            deflater,
-            deflated: vec![0; 64 << 10],
-        })
+    pub fn create(target: &Location, compression: Option<Compression>, durable: bool) -> Result<Self> {
+        let level = flate2::Compression::default();
+        let deflater = match compression {
+            None => None,
+            Some(Compression::Gzip) => Some(Compress::new_gzip(level, 15)),
+            Some(Compression::Zlib) => Some(Compress::new(level, true)),
+            Some(Compression::Snappy) => {
+                return Err(err!(InvalidArgument, "snappy can be read but not written"));
+            }
+        };
+        let output = Output::create(target, durable)?;
+        Ok(Self { target: target.clone(), durable, output, deflater, deflated: vec![0; 64 << 10] })
     }
 
     pub fn write(&mut self, payload: &[u8]) -> Result<()> {
@@ -42,18 +38,18 @@ impl TfRecordWriter {
     pub fn finish(mut self) -> Result<()> {
         self.pass(&[], FlushCompress::Finish)?;
         let staged = self.output.finish()?;
-        Folder::lock(&self.path, self.durable)?.publish(staged, &self.path)
+        Folder::lock(&self.target, self.durable)?.publish(staged, Condition::Always)
     }
 
     fn pass(&mut self, mut bytes: &[u8], flush: FlushCompress) -> Result<()> {
         let Some(deflater) = &mut self.deflater else { return self.output.write(bytes) };
         while !bytes.is_empty() || flush == FlushCompress::Finish {
-            let before = (deflater.total_in(), deflater.total_out());
-            let status = deflater.compress(bytes, &mut self.deflated, flush);
-            let status = status.map_err(|error| crate::Error::io(&self.path, error))?;
-            bytes = bytes.get((deflater.total_in() - before.0) as usize..).unwrap_or_default();
-            self.output
-                .write(self.deflated.get(..(deflater.total_out() - before.1) as usize).unwrap_or_default())?;
+            let read_before = deflater.total_in();
+            let made_before = deflater.total_out();
+            let status =
+                deflater.compress(bytes, &mut self.deflated, flush).expect("the deflater is used rightly");
+            bytes = &bytes[(deflater.total_in() - read_before) as usize..];
+            self.output.write(&self.deflated[..(deflater.total_out() - made_before) as usize])?;
             if status == Status::StreamEnd {
                 break;
             }

@@ -1,0 +1,67 @@
+"""Files of any store as Python's file objects, for the formats that Python's own library handles."""
+
+import errno
+import io
+import os
+from typing import Any
+
+from .. import _native
+
+
+class _Input(io.RawIOBase):
+    def __init__(self, file: _native.InputFile) -> None:
+        self._file = file
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._file.size}
+        position = origins[whence] + offset
+        if not 0 <= position < 2**63:
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        content = self._file.read(self._position, len(buffer))
+        buffer[: len(content)] = content
+        self._position += len(content)
+        return len(content)
+
+
+def open_input(location: _native.Location) -> io.BufferedReader:
+    # A request to an object store takes as long for a few megabytes as for a few bytes.
+    buffer_size = io.DEFAULT_BUFFER_SIZE if location.is_local else 4 << 20
+    return io.BufferedReader(_Input(_native.InputFile(location)), buffer_size)
+
+
+def read_bytes(location: _native.Location) -> bytes:
+    file = _native.InputFile(location)
+    return file.read(0, file.size)
+
+
+class Output(io.RawIOBase):
+    """Cannot seek. In `with`, the file appears whole at the end, or not at all after an exception."""
+
+    def __init__(self, location: _native.Location) -> None:
+        self._file = _native.OutputFile(location)
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, buffer: Any) -> int:
+        content = bytes(buffer)
+        self._file.write(content)
+        return len(content)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            if kind is None:
+                self._file.publish()
+        finally:
+            self._file.abort()

@@ -1,0 +1,78 @@
+//! The tensors of a file, by name.
+
+use std::collections::BTreeMap;
+
+use super::entry::Entry;
+use super::stored::Stored;
+use crate::{Error, Result};
+
+/// No tensor has a longer name, in bytes.
+pub const MAX_NAME_BYTES: usize = 1 << 16;
+
+#[derive(Default)]
+pub struct Catalog {
+    /// Sorted by name.
+    entries: Vec<Entry>,
+    /// Why there may be tensors that are not listed: a missing shard, a damaged graph.
+    pub gaps: Vec<Error>,
+    /// A package's elements, by name without the prefix.
+    pub elements: BTreeMap<String, Stored>,
+    /// The GraphDef of a frozen graph or a package.
+    pub graph: Option<Stored>,
+    /// The `__metadata__` of a safetensors file.
+    pub metadata: Option<BTreeMap<String, String>>,
+}
+
+impl Catalog {
+    pub fn new(mut entries: Vec<Entry>) -> Result<Self> {
+        if !entries.is_sorted_by(|a, b| a.name < b.name) {
+            entries.sort_by(|a, b| a.name.cmp(&b.name));
+            if let Some(pair) = entries.windows(2).find(|pair| pair[0].name == pair[1].name) {
+                return Err(err!(DataLoss, "two tensors are named {:?}", pair[0].name));
+            }
+        }
+        Ok(Self { entries, ..Self::default() })
+    }
+
+    /// The tensors that are known, which need not be all.
+    pub fn known(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    /// All the tensors, never some.
+    pub fn all(&self) -> Result<&[Entry]> {
+        self.gaps.first().map_or(Ok(&self.entries), |gap| Err(gap.clone()))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Entry> {
+        self.entries.get(self.entries.binary_search_by(|entry| entry.name.as_str().cmp(name)).ok()?)
+    }
+
+    /// Up to three names that `name` may have been meant for.
+    pub fn near(&self, name: &str) -> Vec<&str> {
+        let closeness = |known: &str| {
+            let contained = !name.is_empty() && (known.contains(name) || name.contains(known));
+            // Edit distance is quadratic.
+            let is_short = name.len().max(known.len()) <= 256;
+            let similarity = if is_short { strsim::normalized_damerau_levenshtein(name, known) } else { 0.0 };
+            similarity + if contained { 0.5 } else { 0.0 }
+        };
+        let is_candidate = |known: &&str| known.contains(name) || known.len().abs_diff(name.len()) <= 16;
+        let names = self.entries.iter().map(|entry| entry.name.as_str()).filter(is_candidate).take(20_000);
+        let mut scored: Vec<_> =
+            names.map(|known| (closeness(known), known)).filter(|(c, _)| *c >= 0.5).collect();
+        scored.sort_by(|a, b| b.0.total_cmp(&a.0));
+        scored.into_iter().take(3).map(|(_, known)| known).collect()
+    }
+}
+
+/// A stored name as text. Bytes that are not UTF-8 are spelled `\xNN`.
+pub fn name_from_bytes(bytes: &[u8]) -> Result<String> {
+    let len = bytes.len();
+    ensure!(
+        len <= MAX_NAME_BYTES,
+        Unimplemented,
+        "a name of {len} bytes is over the limit of {MAX_NAME_BYTES}"
+    );
+    Ok(str::from_utf8(bytes).map_or_else(|_| bytes.escape_ascii().to_string(), str::to_owned))
+}

@@ -1,0 +1,157 @@
+//! Cuts plans into tasks. A task is a range of one piece's elements, and so one range of bytes to fetch.
+
+use std::ops::Range;
+
+use super::plan::Part;
+use super::seek_points::seek_points;
+use crate::Result;
+use crate::catalog::{Encoding, Entry, Stored};
+use crate::io::{Blocks, CHUNK_BYTES, Checksum};
+use crate::runtime::parallel::chunks;
+use crate::tensor::Destination;
+
+/// Where no checksum decides it, a sparse selection is read in units of this much.
+const GRANULE_BYTES: u64 = 16 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verify {
+    Never,
+    /// Fastest. After a failure the result holds bad bytes, so it must be thrown away.
+    WhileCopying,
+    BeforeCopying,
+    /// For a tensor that is read in runs. Its values are unverified until `engine::verify` has passed.
+    Later,
+}
+
+/// What a task does about its piece's checksum.
+#[derive(Clone, Copy)]
+pub(super) enum Check<'a> {
+    /// It has passed, is not wanted, or is verified before the tasks start.
+    Nothing,
+    /// The piece's tasks cover all of it, and each gives the CRC of its share.
+    Whole(&'a Checksum),
+    /// The task is whole blocks, which it verifies.
+    Blocks(&'a Blocks),
+    /// The task's CRC is noted for later.
+    Note(&'a Checksum),
+}
+
+impl<'a> Check<'a> {
+    pub fn choose(part: &Part<'a>, verify: Verify) -> Self {
+        let stored = part.stored;
+        let Some(checksum) = stored.pending() else { return Self::Nothing };
+        if verify == Verify::Never || !can_check_while_copying(stored, checksum) {
+            return Self::Nothing;
+        }
+        if verify == Verify::Later {
+            return Self::Note(checksum);
+        }
+        if part.overlap.elements() < part.elements
+            && checksum.range == stored.range
+            && let Some(blocks) = checksum.blocks()
+        {
+            return Self::Blocks(blocks);
+        }
+        Self::Whole(checksum)
+    }
+}
+
+/// A V1 block of many small pieces is better verified once than by each of them.
+fn can_check_while_copying(stored: &Stored, checksum: &Checksum) -> bool {
+    stored.encoding.is_fixed_width() && (checksum.range == stored.range || stored.size() >= CHUNK_BYTES)
+}
+
+#[derive(Clone)]
+pub(super) struct Task<'a> {
+    pub entry: &'a Entry,
+    pub part: &'a Part<'a>,
+    pub destination: &'a Destination<'a>,
+    pub elements: Range<u64>,
+    pub check: Check<'a>,
+}
+
+impl<'a> Task<'a> {
+    /// Cuts a task for all of a piece into disjoint ones of about `task_bytes`, for just what is needed.
+    pub fn split(self, task_bytes: u64, tasks: &mut Vec<Self>) -> Result<()> {
+        let overlap = &self.part.overlap;
+        let element_bytes = self.entry.dtype.size();
+        let most = task_bytes / element_bytes;
+        let mut add = |elements, check| tasks.push(Self { elements, check, ..self.clone() });
+        match (&self.part.stored.encoding, self.check) {
+            (Encoding::Message { .. }, _) => add(overlap.span(), self.check),
+            (Encoding::Varints(_), _) => {
+                let span = overlap.span();
+                let points = seek_points(self.part.stored, self.part.elements)?;
+                let first = points.partition_point(|point| point.element <= span.start) - 1;
+                let last = points.partition_point(|point| point.element < span.end);
+                // Decoding is slower than copying, so these tasks are smaller.
+                for from in (first..last).step_by(8) {
+                    add(points[from].element..points[last.min(from + 8)].element, self.check);
+                }
+            }
+            (_, Check::Whole(_)) => {
+                for elements in evenly(self.elements.clone(), most) {
+                    add(elements, self.check);
+                }
+            }
+            (_, Check::Blocks(blocks)) => {
+                let block = blocks.size / element_bytes;
+                let ranges = overlap.granules(block, most);
+                let mut numbers =
+                    ranges.iter().flat_map(|range| range.start / block..range.end.div_ceil(block));
+                if numbers.all(|number| blocks.has_passed(number)) {
+                    return Self { check: Check::Nothing, ..self }.split(task_bytes, tasks);
+                }
+                for range in ranges {
+                    add(range.start..range.end.min(self.part.elements), self.check);
+                }
+            }
+            _ if overlap.is_one_run() => {
+                for elements in evenly(overlap.span(), most) {
+                    add(elements, self.check);
+                }
+            }
+            _ => {
+                let span = overlap.span();
+                for range in overlap.granules(GRANULE_BYTES / element_bytes, most) {
+                    add(range.start.max(span.start)..range.end.min(span.end), self.check);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Where these fixed-width elements are in the source.
+    #[inline]
+    pub fn bytes_of(&self, elements: &Range<u64>) -> Range<u64> {
+        let start = self.part.stored.range.start;
+        let size = self.entry.dtype.size();
+        start + elements.start * size..start + elements.end * size
+    }
+
+    /// The bytes to fetch. Of a whole checksum, the first and last task take what lies around the piece.
+    pub fn byte_range(&self) -> Range<u64> {
+        let stored = self.part.stored;
+        match (&stored.encoding, self.check) {
+            (Encoding::Message { .. }, _) => stored.range.clone(),
+            (Encoding::Varints(points), _) => {
+                let points = points.get().expect("tasks are cut at seek points");
+                let offset = |element| points[points.partition_point(|point| point.element < element)].offset;
+                offset(self.elements.start)..offset(self.elements.end)
+            }
+            (_, Check::Whole(checksum)) => {
+                let own = self.bytes_of(&self.elements);
+                let start = if self.elements.start == 0 { checksum.range.start } else { own.start };
+                let end = if self.elements.end == self.part.elements { checksum.range.end } else { own.end };
+                start..end
+            }
+            _ => self.bytes_of(&self.elements),
+        }
+    }
+}
+
+/// The fewest ranges of at most `most`, all of about one size.
+fn evenly(range: Range<u64>, most: u64) -> impl Iterator<Item = Range<u64>> {
+    let len = range.end - range.start;
+    chunks(range, len.div_ceil(len.div_ceil(most).max(1)))
+}

@@ -1,0 +1,49 @@
+//! Verifies pieces without copying them.
+
+use std::collections::HashSet;
+
+use super::plan::Plan;
+use crate::Result;
+use crate::catalog::{Encoding, Entry, Stored};
+use crate::io::fetch::{self, Pinned, Request};
+use crate::io::verify_all;
+
+/// Verifies the checksums of a plan's numbers. What was read with `Verify::Later` is not read again.
+pub fn verify(plan: &Plan) -> Result<()> {
+    let pieces: Vec<_> = plan.parts.iter().map(|part| (plan.entry, part.stored)).collect();
+    verify_pieces(&pieces)?.into_iter().collect()
+}
+
+/// Verifies the pending checksums of these pieces, each once, and gives the verdicts.
+pub(super) fn verify_pieces(pieces: &[(&Entry, &Stored)]) -> Result<Vec<Result<()>>> {
+    let mut seen = HashSet::new();
+    let mut owners = Vec::new();
+    let mut checksums = Vec::new();
+    for &(entry, stored) in pieces {
+        if let Some(checksum) = stored.pending()
+            && seen.insert(std::ptr::from_ref(checksum))
+        {
+            owners.push((entry, stored));
+            checksums.push((&*stored.source, checksum));
+        }
+    }
+    let verdicts = verify_all(&checksums)?.into_iter().zip(owners);
+    Ok(verdicts.map(|(verdict, (entry, stored))| stored.context(&entry.name, verdict)).collect())
+}
+
+/// Brings into memory the pieces of slow stores that take several passes to verify and decode.
+pub(super) fn hold_encoded<'a>(pieces: impl Iterator<Item = &'a Stored>) -> Result<Pinned> {
+    let mut requests = Vec::new();
+    for stored in pieces {
+        let takes_passes = match &stored.encoding {
+            Encoding::Varints(points) => points.get().is_none(),
+            Encoding::Message { decoded, .. } => decoded.get().is_none(),
+            _ => false,
+        };
+        if takes_passes && stored.source.handle()?.costs().is_slow() {
+            let range = stored.pending().map_or(&stored.range, |checksum| &checksum.range);
+            requests.push(Request { source: &stored.source, range: range.clone() });
+        }
+    }
+    fetch::hold(&requests)
+}

@@ -1,0 +1,53 @@
+//! Tells the system which pages of a cold disk are about to be read.
+
+use super::merge::{Request, merge, sorted};
+use crate::io::advice;
+use crate::store::Costs;
+
+const SAMPLED_REQUESTS: usize = 8;
+/// The system's own read-ahead suits a run this long. It also makes larger pages, which are quicker to map.
+const SEQUENTIAL_BYTES: u64 = 4 << 20;
+/// A read of nothing but one run of this much is most likely a step of a pass through the file.
+const LONE_SEQUENTIAL_BYTES: u64 = 256 << 10;
+/// More than this might be evicted again before it is used.
+const MOST_ADVISED_BYTES: u64 = 256 << 20;
+
+/// Costs next to nothing while the data is in memory. Failures are left for the reads to find.
+#[inline]
+pub fn advise(requests: &[Request]) {
+    let is_new = requests.iter().filter(|request| request.source.is_first_fetch()).count() > 0;
+    if !requests.is_empty() && advice::is_cold_by_sample(is_new, || advise_sample(requests)) {
+        advise_all(requests);
+    }
+}
+
+fn advise_sample(requests: &[Request]) {
+    for request in requests.iter().step_by(requests.len().div_ceil(SAMPLED_REQUESTS)) {
+        let middle = request.range.start.midpoint(request.range.end);
+        advise_one(&Request { source: request.source, range: middle..request.range.end.min(middle + 1) });
+    }
+}
+
+fn advise_all(requests: &[Request]) {
+    let unbounded = Costs { request: u64::MAX, ..Costs::DISK };
+    let runs = merge(requests, &sorted(requests), |_| Ok(unbounded)).expect("these costs cannot fail");
+    let sequential = if runs.len() == 1 { LONE_SEQUENTIAL_BYTES } else { SEQUENTIAL_BYTES };
+    let mut advised = 0;
+    for run in runs.iter().filter(|run| run.request.size() < sequential) {
+        advise_one(&run.request);
+        advised += run.request.size();
+        if advised > MOST_ADVISED_BYTES {
+            break;
+        }
+    }
+    advice::note_advised(requests.len());
+}
+
+fn advise_one(request: &Request) {
+    // Opening anything but a file would mean inflating it.
+    if request.source.version().is_some()
+        && let Ok(handle) = request.source.handle()
+    {
+        handle.advise(request.range.clone());
+    }
+}

@@ -1,0 +1,138 @@
+//! Gets many small ranges into memory together.
+
+use std::ops::Range;
+
+use super::advise::advise;
+use super::merge::{Merged, Request, costs_for, in_flight, merge, sorted, total_size};
+use crate::io::bytes::{Bytes, check_range};
+use crate::memory::zeroed;
+use crate::runtime::parallel;
+use crate::{Context, Result};
+
+/// Bytes that share a mapping keep it open beyond the cache's bound, so only this many are shared.
+const MOST_SHARED_MAPPINGS: usize = 1024;
+
+/// The bytes of each request, by its position.
+pub struct Fetched {
+    buffers: Vec<Bytes>,
+    /// A buffer's number, and where in it.
+    places: Vec<(usize, Range<usize>)>,
+}
+
+impl Fetched {
+    /// For `count` requests, which `add` must then give their bytes.
+    pub fn new(count: usize) -> Self {
+        Self { buffers: Vec::new(), places: vec![(usize::MAX, 0..0); count] }
+    }
+
+    /// `members` are the positions of some requests, each with where its bytes are in `buffer`.
+    pub fn add(&mut self, buffer: Bytes, members: impl IntoIterator<Item = (usize, Range<usize>)>) {
+        for (position, range) in members {
+            self.places[position] = (self.buffers.len(), range);
+        }
+        self.buffers.push(buffer);
+    }
+
+    /// Takes over `other`, whose requests have these positions here.
+    pub fn merge(&mut self, other: Self, positions: &[usize]) {
+        for (&position, (buffer, range)) in positions.iter().zip(other.places) {
+            self.places[position] = (self.buffers.len() + buffer, range);
+        }
+        self.buffers.extend(other.buffers);
+    }
+
+    #[inline]
+    pub fn get(&self, position: usize) -> &[u8] {
+        let (buffer, range) = self.place(position);
+        &buffer[range]
+    }
+
+    /// The buffer that holds a request's bytes, and where they are in it.
+    #[inline]
+    pub fn place(&self, position: usize) -> (&Bytes, Range<usize>) {
+        let (buffer, range) = &self.places[position];
+        (&self.buffers[*buffer], range.clone())
+    }
+}
+
+pub fn all(requests: &[Request]) -> Result<Fetched> {
+    advise(requests);
+    let mut fetched = Fetched::new(requests.len());
+    // A mapping needs no order within it, and sorting would cost as much as copying small records.
+    let mut order: Vec<usize> = (0..requests.len()).collect();
+    order.sort_by_key(|&position| requests[position].source_key());
+    let files = order.chunk_by(|&a, &b| requests[a].source_key() == requests[b].source_key());
+
+    let mut unread = Vec::new();
+    for (number, positions) in files.enumerate() {
+        let source = requests[positions[0]].source;
+        let handle = source.handle()?;
+        let Some(bytes) = handle.in_memory() else {
+            unread.extend_from_slice(positions);
+            continue;
+        };
+        for &position in positions {
+            check_range(&requests[position].range, bytes.len() as u64).in_file(source.path())?;
+        }
+        let members = positions.iter().map(|&position| (position, within(&requests[position].range, 0)));
+        if bytes.is_mapped() && number < MOST_SHARED_MAPPINGS {
+            fetched.add(bytes.clone(), members);
+        } else {
+            copy_out(bytes, members, &mut fetched)?;
+        }
+    }
+    if !unread.is_empty() {
+        let unread_requests: Vec<_> = unread.iter().map(|&position| requests[position].clone()).collect();
+        fetched.merge(read(&unread_requests)?, &unread);
+    }
+    Ok(fetched)
+}
+
+/// Copies the members, so that they do not keep a whole inflated file in memory.
+fn copy_out(
+    bytes: &[u8],
+    members: impl Iterator<Item = (usize, Range<usize>)> + Clone,
+    fetched: &mut Fetched,
+) -> Result<()> {
+    let mut buffer = Vec::new();
+    buffer.try_reserve_exact(members.clone().map(|(_, range)| range.len()).sum())?;
+    let mut copied = Vec::new();
+    for (position, range) in members {
+        copied.push((position, buffer.len()..buffer.len() + range.len()));
+        buffer.extend_from_slice(&bytes[range]);
+    }
+    fetched.add(buffer.into(), copied);
+    Ok(())
+}
+
+fn read(requests: &[Request]) -> Result<Fetched> {
+    let total = total_size(requests);
+    let order = sorted(requests);
+    let merged = merge(requests, &order, |source| costs_for(source, total))?;
+    let read_merged = |one: &Merged, _: &mut Vec<u8>| {
+        let Request { source, range } = &one.request;
+        let handle = source.handle()?;
+        let mut buffer = zeroed(check_range(range, handle.size()).in_file(source.path())?)?;
+        handle.read_into(range.start, &mut buffer).in_file(source.path())?;
+        Ok(buffer)
+    };
+    let is_held = merged.iter().all(|one| one.request.source.holds(&one.request.range));
+    let buffers = match in_flight(&merged) {
+        Some(count) if !is_held => parallel::map_on(count, &merged, read_merged)?,
+        _ => parallel::map(&merged, total, read_merged)?,
+    };
+
+    let mut fetched = Fetched::new(requests.len());
+    for (one, buffer) in merged.iter().zip(buffers) {
+        let place =
+            |&position: &usize| (position, within(&requests[position].range, one.request.range.start));
+        fetched.add(buffer.into(), order[one.members.clone()].iter().map(place));
+    }
+    Ok(fetched)
+}
+
+/// Where `range` is in a buffer that starts at offset `start`.
+#[inline]
+fn within(range: &Range<u64>, start: u64) -> Range<usize> {
+    (range.start - start) as usize..(range.end - start) as usize
+}

@@ -1,0 +1,103 @@
+//! Hands each range to a visitor as its bytes become available, on several threads.
+
+use std::ops::Range;
+
+use super::advise::advise;
+use super::merge::{Merged, Request, costs_for, in_flight, merge, sorted, total_size};
+use crate::encoding::crc;
+use crate::io::bytes::slice;
+use crate::io::handle::Handle;
+use crate::io::sizes::CHUNK_BYTES;
+use crate::runtime::parallel::{self, chunks};
+use crate::{Context, Result};
+
+/// A visitor's access to its range, by offsets in the source.
+///
+/// A large range is not read beforehand, so that its visitor can have it read straight into a result.
+pub struct View<'a> {
+    handle: &'a Handle,
+    /// Bytes that are at hand, and their offset.
+    loaded: Option<(&'a [u8], u64)>,
+    scratch: &'a mut Vec<u8>,
+}
+
+impl View<'_> {
+    /// Whether `bytes` costs no copy.
+    #[inline]
+    pub fn is_loaded(&self) -> bool {
+        self.loaded.is_some()
+    }
+
+    /// How much to take at a time: what fits the processor's cache or, from a slow store, everything.
+    #[inline]
+    pub fn chunk_bytes(&self) -> u64 {
+        if self.is_loaded() || !self.handle.costs().is_slow() { CHUNK_BYTES } else { 1 << 40 }
+    }
+
+    #[inline]
+    pub fn bytes(&mut self, range: Range<u64>) -> Result<&[u8]> {
+        match self.loaded {
+            Some((bytes, start)) => slice(bytes, range.start - start..range.end - start),
+            None => self.handle.read_with(range, self.scratch),
+        }
+    }
+
+    #[inline]
+    pub fn read_into(&mut self, offset: u64, out: &mut [u8]) -> Result<()> {
+        if !self.is_loaded() {
+            return self.handle.read_into(offset, out);
+        }
+        out.copy_from_slice(self.bytes(offset..offset + out.len() as u64)?);
+        Ok(())
+    }
+
+    /// Continues the CRC `running` over `range`.
+    #[inline]
+    pub fn extend_crc(&mut self, mut running: u32, range: Range<u64>) -> Result<u32> {
+        for chunk in chunks(range, self.chunk_bytes()) {
+            running = crc::extend(running, self.bytes(chunk)?);
+        }
+        Ok(running)
+    }
+}
+
+/// Calls `visit` with the position of each request, and gives its results in that order.
+///
+/// A request is never split, so the plan bounds the memory in flight by their size.
+pub fn each<R: Send>(
+    requests: &[Request],
+    visit: impl Fn(usize, &mut View) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    advise(requests);
+    let total = total_size(requests);
+    let order = sorted(requests);
+    let mut merged = merge(requests, &order, |source| costs_for(source, total))?;
+    // Sources are sorted by address. This makes the earliest failure the same in every run.
+    merged.sort_by_cached_key(|one| (one.request.source.path(), one.request.range.start));
+
+    let visit_members = |one: &Merged, buffer: &mut Vec<u8>| {
+        let Request { source, range } = &one.request;
+        let handle = source.handle()?;
+        let mut spare = Vec::new();
+        let mut view = match handle.in_memory() {
+            Some(bytes) => View { handle: &handle, loaded: Some((bytes, 0)), scratch: buffer },
+            None if one.members.len() == 1 => View { handle: &handle, loaded: None, scratch: buffer },
+            None => {
+                let bytes = handle.read_with(range.clone(), buffer).in_file(source.path())?;
+                View { handle: &handle, loaded: Some((bytes, range.start)), scratch: &mut spare }
+            }
+        };
+        let positions = order[one.members.clone()].iter();
+        positions.map(|&position| Ok((position, visit(position, &mut view)?))).collect::<Result<Vec<_>>>()
+    };
+    let visited = match in_flight(&merged) {
+        Some(count) => parallel::map_on(count, &merged, visit_members)?,
+        None => parallel::map(&merged, total, visit_members)?,
+    };
+
+    let mut results: Vec<Option<R>> = requests.iter().map(|_| None).collect();
+    for (position, result) in visited.into_iter().flatten() {
+        results[position] = Some(result);
+    }
+    Ok(results.into_iter().map(|result| result.expect("every request is visited")).collect())
+}

@@ -1,0 +1,80 @@
+//! Fetches ranges before they are needed, all at once, so that a chain of small reads costs one round.
+
+use std::sync::Arc;
+
+use super::merge::{Request, merge, sorted, total_size};
+use crate::io::bytes::Bytes;
+use crate::io::handle::Handle;
+use crate::io::ranged::Extent;
+use crate::io::source::Source;
+use crate::runtime::parallel;
+use crate::store::Costs;
+use crate::{Context, Result};
+
+/// Enough for the header of most files, and to get past the function library that may start a graph.
+const HEAD_BYTES: u64 = 64 << 10;
+/// Enough for the index of most files.
+const TAIL_BYTES_FROM_SLOW: u64 = 256 << 10;
+const TAIL_BYTES_FROM_DISK: u64 = 4 << 10;
+
+/// Keeps held bytes in memory for as long as it lives, whatever the cache does.
+#[derive(Default)]
+pub struct Pinned(Vec<(Arc<Handle>, Arc<Extent>, Arc<Bytes>)>);
+
+/// Leaves the bytes in the cache. Sources that are in memory anyway are passed over.
+pub fn hold(requests: &[Request]) -> Result<Pinned> {
+    let total = total_size(requests);
+    let unbounded = |source: &Source| Ok(Costs { request: u64::MAX, ..source.handle()?.costs() });
+    let mut extents = Vec::new();
+    let mut threads = 1;
+    for one in merge(requests, &sorted(requests), unbounded)? {
+        let Request { source, range } = one.request;
+        let handle = source.handle()?;
+        let Handle::Ranged(ranged) = &*handle else { continue };
+        let range = range.start..range.end.min(ranged.size);
+        for extent in ranged.cover(range, ranged.costs.request_for(total).max(1 << 20)) {
+            if !extent.is_loaded() {
+                threads = ranged.costs.in_flight.min(threads + 1);
+            }
+            extents.push((source, handle.clone(), extent));
+        }
+    }
+    let loaded = parallel::map_on(threads, extents, |(source, handle, extent), _| {
+        let Handle::Ranged(ranged) = &*handle else { unreachable!("only ranged files have extents") };
+        let bytes = ranged.load(&extent).in_file(source.path())?;
+        Ok((handle, extent, bytes))
+    })?;
+    Ok(Pinned(loaded))
+}
+
+/// Like `hold`, but the bytes go with the result instead of staying in the cache.
+pub fn pin(requests: &[Request]) -> Result<Pinned> {
+    let pinned = hold(requests)?;
+    for (_, extent, _) in &pinned.0 {
+        extent.release();
+    }
+    Ok(pinned)
+}
+
+/// Holds the start and the end of each file, which is where formats keep their metadata.
+pub fn hold_ends<'a>(sources: impl IntoIterator<Item = &'a Source>) -> Result<()> {
+    let mut requests = Vec::new();
+    for source in sources {
+        // Whoever reads a missing shard hears of it then.
+        let Some(version) = source.version() else { continue };
+        let is_slow = source.handle()?.costs().is_slow();
+        let tail = if is_slow { TAIL_BYTES_FROM_SLOW } else { TAIL_BYTES_FROM_DISK };
+        requests.push(Request { source, range: 0..HEAD_BYTES.min(version.size) });
+        requests.push(Request { source, range: version.size.saturating_sub(tail)..version.size });
+    }
+    hold(&requests).map(drop)
+}
+
+/// How much of this source can be held at once, and be counted on to stay for a while. It is nothing
+/// for a source that is in memory.
+pub fn hold_limit(source: &Source) -> Result<u64> {
+    Ok(match &*source.handle()? {
+        Handle::InMemory(_) => 0,
+        Handle::Ranged(ranged) => ranged.pool().capacity / 4,
+    })
+}

@@ -1,0 +1,20 @@
+//! Gets the bytes of a planned read: sorts and merges its ranges, and keeps enough of them in flight.
+//!
+//! | Function | For |
+//! | --- | --- |
+//! | `each` | large ranges, which their visitor verifies and decodes as they arrive |
+//! | `all` | records, which are wanted together and in their own order |
+//! | `hold` | metadata and read-ahead, which ordinary reads then find in memory |
+//! | `advise` | pages of a cold disk, which the system then reads by itself |
+
+mod advise;
+mod all;
+mod each;
+mod hold;
+mod merge;
+
+pub use advise::advise;
+pub use all::{Fetched, all};
+pub use each::{View, each};
+pub use hold::{Pinned, hold, hold_ends, hold_limit, pin};
+pub use merge::{Request, require_unchanged};

@@ -1,0 +1,172 @@
+//! What one call has learned of which files there are.
+//!
+//! In an object store each question is a round trip, so one listing answers all that it can. A file
+//! system is simply asked.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::io::ErrorKind;
+use std::sync::{Arc, Mutex};
+
+use super::source::Source;
+use crate::Result;
+use crate::runtime::fork::lock;
+use crate::runtime::parallel;
+use crate::store::{Costs, Listed, Location, Status};
+
+pub struct Listing {
+    /// Whether its sources should be mapped.
+    mmap: bool,
+    known: Mutex<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    /// For each folder, without a final slash, the prefixes that were listed and what had them.
+    folders: BTreeMap<Location, Vec<(OsString, Arc<[Listed]>)>>,
+    /// The answers that came from no listing.
+    statuses: BTreeMap<Location, Option<Status>>,
+    sources: BTreeMap<Location, Arc<Source>>,
+    /// The store has refused a listing, or has none.
+    cannot_list: bool,
+}
+
+impl Listing {
+    pub fn new(mmap: bool) -> Self {
+        Self { mmap, known: Mutex::default() }
+    }
+
+    /// The entries of `folder` whose names start with `prefix`, sorted.
+    pub fn list(&self, folder: &Location, prefix: &OsStr) -> Result<Vec<Location>> {
+        let listed = self.listed(folder, prefix)?;
+        let mut entries: Vec<_> =
+            starting_with(&listed, prefix).map(|entry| folder.join(&entry.name)).collect();
+        // In an object store, one name can be both an object and a folder.
+        entries.dedup();
+        Ok(entries)
+    }
+
+    /// The entries beside `location` whose names start with its own. Unlike `list`, this finds
+    /// none in a store that cannot list.
+    pub fn extending(&self, location: &Location) -> Result<Vec<Location>> {
+        if self.listed_around(location)?.is_none() && !location.is_local() {
+            return Ok(Vec::new());
+        }
+        self.list(&location.folder(), location.name())
+    }
+
+    pub fn status(&self, location: &Location) -> Result<Option<Status>> {
+        if let Some(listed) = self.listed_around(location)? {
+            if location.name().is_empty() {
+                return Ok((!listed.is_empty()).then_some(Status::Folder(None)));
+            }
+            let named =
+                starting_with(&listed, location.name()).take_while(|entry| entry.name == location.name());
+            let statuses = named.filter_map(|entry| entry.status.clone());
+            return Ok(statuses.min_by_key(|status| matches!(status, Status::Folder(_))));
+        }
+        if let Some(status) = lock(&self.known).statuses.get(location) {
+            return Ok(status.clone());
+        }
+        let status = location.stat()?;
+        lock(&self.known).statuses.insert(location.clone(), status.clone());
+        Ok(status)
+    }
+
+    /// Like `status`, for a guess at a name. A refusal counts as nothing there, since that is how
+    /// a store answers for an absent key if it may not be listed.
+    pub fn probe(&self, location: &Location) -> Result<Option<Status>> {
+        match self.status(location) {
+            Err(error) if error.is_io(ErrorKind::PermissionDenied) => Ok(None),
+            status => status,
+        }
+    }
+
+    pub fn exists(&self, location: &Location) -> Result<bool> {
+        Ok(self.probe(location)?.is_some())
+    }
+
+    pub fn is_file(&self, location: &Location) -> Result<bool> {
+        Ok(matches!(self.probe(location)?, Some(Status::File(_))))
+    }
+
+    pub fn is_folder(&self, location: &Location) -> Result<bool> {
+        Ok(matches!(self.probe(location)?, Some(Status::Folder(_))))
+    }
+
+    /// The file that must be there. Everyone who asks gets the same source, and so shares its handle.
+    pub fn source(&self, location: &Location) -> Result<Arc<Source>> {
+        let version = location.require_file(self.status(location)?)?;
+        let mut known = lock(&self.known);
+        let entry = known.sources.entry(location.clone());
+        Ok(entry.or_insert_with(|| Source::new(location, Some(version), self.mmap)).clone())
+    }
+
+    /// The files of a set. One that is absent only fails when it is needed.
+    pub fn shards(&self, locations: &[Location]) -> Result<Vec<Arc<Source>>> {
+        self.learn(locations)?;
+        let shard = |location| match self.status(location)? {
+            Some(_) => self.source(location),
+            None => Ok(Source::new(location, None, self.mmap)),
+        };
+        locations.iter().map(shard).collect()
+    }
+
+    /// Finds out about many objects in few rounds, ahead of the questions about each.
+    pub fn learn(&self, locations: &[Location]) -> Result<()> {
+        let mut remote: Vec<_> = locations.iter().filter(|location| !location.is_local()).collect();
+        remote.sort();
+        for neighbours in remote.chunk_by(|a, b| a.folder() == b.folder()) {
+            let first = neighbours[0].name().to_string_lossy();
+            let last = neighbours[neighbours.len() - 1].name().to_string_lossy();
+            let shared = first.chars().zip(last.chars()).take_while(|(a, b)| a == b);
+            let prefix: String = shared.map(|(letter, _)| letter).collect();
+            self.listed_around(&neighbours[0].with_name(prefix))?;
+        }
+        if lock(&self.known).cannot_list {
+            parallel::map_on(Costs::OBJECT_STORE.in_flight, remote, |location, _| self.probe(location))?;
+        }
+        Ok(())
+    }
+
+    /// Whether a local file that was looked for has come or gone since.
+    pub fn is_outdated(&self) -> bool {
+        let known = lock(&self.known);
+        let mut local = known.statuses.iter().filter(|(location, _)| location.is_local());
+        local.any(|(location, then)| location.stat().is_ok_and(|now| now.is_some() != then.is_some()))
+    }
+
+    /// A listing that has `location` if it exists, where that is the way to find out.
+    fn listed_around(&self, location: &Location) -> Result<Option<Arc<[Listed]>>> {
+        if location.store().is_file_system() || lock(&self.known).cannot_list {
+            return Ok(None);
+        }
+        match self.listed(&location.folder(), location.name()) {
+            Err(error) if error.is_io(ErrorKind::PermissionDenied) || error.is_io(ErrorKind::Unsupported) => {
+                lock(&self.known).cannot_list = true;
+                Ok(None)
+            }
+            listed => listed.map(Some),
+        }
+    }
+
+    /// At least the entries of `folder` that start with `prefix`.
+    fn listed(&self, folder: &Location, prefix: &OsStr) -> Result<Arc<[Listed]>> {
+        let key = folder.without_final_slash();
+        for (earlier, listed) in lock(&self.known).folders.get(&key).into_iter().flatten() {
+            if prefix.as_encoded_bytes().starts_with(earlier.as_encoded_bytes()) {
+                return Ok(listed.clone());
+            }
+        }
+        let listed: Arc<[Listed]> = folder.list(prefix)?.into();
+        lock(&self.known).folders.entry(key).or_default().push((prefix.to_owned(), listed.clone()));
+        Ok(listed)
+    }
+}
+
+fn starting_with<'a>(sorted: &'a [Listed], prefix: &'a OsStr) -> impl Iterator<Item = &'a Listed> {
+    let first = sorted.partition_point(|entry| entry.name.as_os_str() < prefix);
+    sorted[first..]
+        .iter()
+        .take_while(|entry| entry.name.as_encoded_bytes().starts_with(prefix.as_encoded_bytes()))
+}

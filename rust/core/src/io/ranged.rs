@@ -1,0 +1,177 @@
+//! A file that is read by requests, with the parts of it that were fetched before they were needed.
+//!
+//! Those parts are held in the cache. Every read takes from them what it can, so a generous read of
+//! metadata does not cause the data beside it to be fetched twice.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::bytes::{Bytes, check_range};
+use super::cache::{Admission, HELD_FROM_DISK, HELD_FROM_SLOW, Pool, Slot};
+use crate::Result;
+use crate::memory::zeroed;
+use crate::runtime::fork::ForkSafe;
+use crate::runtime::parallel::{self, chunks};
+use crate::store::{Costs, RangeReader};
+
+pub struct Ranged {
+    pub(super) reader: Box<dyn RangeReader>,
+    pub(super) size: u64,
+    pub(super) costs: Costs,
+    /// Disjoint, by where they start.
+    extents: ForkSafe<BTreeMap<u64, Arc<Extent>>>,
+    /// Spares the lock where nothing was ever held.
+    has_extents: AtomicBool,
+}
+
+/// A range that is held, or is about to be.
+pub(super) struct Extent {
+    pub range: Range<u64>,
+    slot: Slot<Bytes>,
+    was_loaded: AtomicBool,
+}
+
+impl Ranged {
+    pub(super) fn new(reader: Box<dyn RangeReader>, size: u64) -> Self {
+        let costs = reader.costs();
+        Self { reader, size, costs, extents: ForkSafe::default(), has_extents: AtomicBool::new(false) }
+    }
+
+    /// Where its held bytes are kept.
+    pub(super) fn pool(&self) -> &'static Pool {
+        if self.costs.is_slow() { &HELD_FROM_SLOW } else { &HELD_FROM_DISK }
+    }
+
+    pub(super) fn read_into(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        let range = offset..offset.saturating_add(out.len() as u64);
+        check_range(&range, self.size)?;
+        let within = |position: u64| (position - offset) as usize;
+        let mut position = offset;
+        for extent in self.extents_meeting(&range) {
+            let bytes = self.load(&extent)?;
+            let start = extent.range.start.max(offset);
+            let end = extent.range.end.min(range.end);
+            self.request(position, &mut out[within(position)..within(start)])?;
+            let held = (start - extent.range.start) as usize..(end - extent.range.start) as usize;
+            out[within(start)..within(end)].copy_from_slice(&bytes[held]);
+            position = end;
+        }
+        self.request(position, &mut out[within(position)..])
+    }
+
+    /// The bytes of `range`, if one extent holds them all.
+    pub(super) fn held(&self, range: &Range<u64>) -> Result<Option<Bytes>> {
+        let [extent] = &self.extents_meeting(range)[..] else { return Ok(None) };
+        if range.start < extent.range.start || range.end > extent.range.end {
+            return Ok(None);
+        }
+        let start = (range.start - extent.range.start) as usize;
+        let end = (range.end - extent.range.start) as usize;
+        Ok(Some(self.load(extent)?.slice(start..end)))
+    }
+
+    pub(super) fn holds(&self, range: &Range<u64>) -> bool {
+        let mut position = range.start;
+        for extent in self.extents_meeting(range) {
+            if extent.range.start <= position && extent.is_loaded() {
+                position = extent.range.end;
+            }
+        }
+        position >= range.end
+    }
+
+    /// The extents that cover `range`, new ones of at most `request` bytes included. None is loaded here.
+    pub(super) fn cover(&self, range: Range<u64>, request: u64) -> Vec<Arc<Extent>> {
+        self.has_extents.store(true, Relaxed);
+        // This forgets the evicted extents, so that their ranges count as gaps.
+        self.extents_meeting(&range);
+        self.extents.with(|extents| {
+            let mut covering = meeting(extents, &range);
+            let mut gaps = Vec::new();
+            let mut position = range.start;
+            for extent in &covering {
+                gaps.push(position..extent.range.start);
+                position = extent.range.end;
+            }
+            gaps.push(position..range.end);
+            for range in gaps.into_iter().flat_map(|gap| chunks(gap, request)) {
+                let extent =
+                    Arc::new(Extent { range, slot: Slot::default(), was_loaded: AtomicBool::new(false) });
+                extents.insert(extent.range.start, extent.clone());
+                covering.push(extent);
+            }
+            covering
+        })
+    }
+
+    /// Whichever thread needs an extent first fetches it, and the others wait for that.
+    pub(super) fn load(&self, extent: &Extent) -> Result<Arc<Bytes>> {
+        let loaded = extent.slot.get_or_make(|| {
+            let len = extent.range.end - extent.range.start;
+            let mut buffer = zeroed(len as usize)?;
+            self.reader.read_at(extent.range.start, &mut buffer)?;
+            Ok(Admission { value: buffer.into(), pool: self.pool(), weight: len })
+        })?;
+        extent.was_loaded.store(true, Relaxed);
+        Ok(loaded)
+    }
+
+    fn extents_meeting(&self, range: &Range<u64>) -> Vec<Arc<Extent>> {
+        if !self.has_extents.load(Relaxed) {
+            return Vec::new();
+        }
+        let mut found = self.extents.with(|extents| meeting(extents, range));
+        found.retain(|extent| {
+            let is_evicted = extent.is_evicted();
+            if is_evicted {
+                // The extent is dropped outside the lock, since its slot takes the same one.
+                let _removed = self.extents.with(|extents| extents.remove(&extent.range.start));
+            }
+            !is_evicted
+        });
+        found
+    }
+
+    /// Asks the store, with several requests at once if that is faster.
+    fn request(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        if out.is_empty() {
+            return Ok(());
+        }
+        if !self.costs.is_slow() || out.len() as u64 <= self.costs.request {
+            return self.reader.read_at(offset, out);
+        }
+        let size = self.costs.request_for(out.len() as u64);
+        let parts = out.chunks_mut(size as usize).enumerate();
+        parallel::map_on(self.costs.in_flight, parts, |(number, part), _| {
+            self.reader.read_at(offset + number as u64 * size, part)
+        })?;
+        Ok(())
+    }
+}
+
+impl Extent {
+    pub fn is_loaded(&self) -> bool {
+        self.was_loaded.load(Relaxed)
+    }
+
+    /// Leaves it to the holders of its bytes to keep them.
+    pub fn release(&self) {
+        self.slot.release();
+    }
+
+    fn is_evicted(&self) -> bool {
+        self.is_loaded() && self.slot.get().is_none()
+    }
+}
+
+fn meeting(extents: &BTreeMap<u64, Arc<Extent>>, range: &Range<u64>) -> Vec<Arc<Extent>> {
+    if range.is_empty() {
+        return Vec::new();
+    }
+    let before_end = extents.range(..range.end).rev().map(|(_, extent)| extent);
+    let mut found: Vec<_> = before_end.take_while(|extent| extent.range.end > range.start).cloned().collect();
+    found.reverse();
+    found
+}

@@ -1,0 +1,172 @@
+//! Builds the batch of any step, and uses its knowledge of the order to fetch ahead.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use super::in_order::InOrder;
+use super::schedule::{Schedule, WindowPart};
+use crate::Result;
+use crate::io::cache::INFLATED;
+use crate::io::fetch::{self, Pinned, Request};
+use crate::io::{Handle, is_cold};
+use crate::records::{Batch, Indices, Located, Records, gather_with, requests_for};
+use crate::runtime::fork::lock;
+use crate::runtime::{interrupt, parallel};
+use crate::store::Costs;
+
+/// A cold disk is told of at most this much beyond the batch that is being built.
+const ADVISED_RECORDS: u64 = 1024;
+const ADVISED_BYTES: u64 = 16 << 20;
+/// The most batches that are built at once in order to keep an object store busy.
+const MOST_REMOTE_BUILDS: u64 = 16;
+
+pub struct Builder {
+    pub records: Arc<dyn Records>,
+    pub schedule: Arc<Schedule>,
+    /// Present if the records ascend and some file is better streamed.
+    in_order: Option<Mutex<InOrder>>,
+    /// The step whose turn it is to use `in_order`.
+    turn: AtomicU64,
+    /// The steps before this one have been advised.
+    advised: AtomicU64,
+    /// The files of the present windows, by their first record. They are held here, so that a window
+    /// larger than the cache is still inflated or downloaded once.
+    window: Mutex<BTreeMap<u64, PinnedPart>>,
+}
+
+struct PinnedPart {
+    last_step: u64,
+    _inflated: Option<Arc<Handle>>,
+    _downloaded: Pinned,
+}
+
+impl Builder {
+    /// Steps must be built from `first_step` on, and none left out.
+    pub fn new(records: Arc<dyn Records>, schedule: Arc<Schedule>, first_step: u64) -> Result<Self> {
+        let options = schedule.options();
+        let in_order = InOrder::new(options.world_size == 1 || options.window.is_some());
+        let mut streams = false;
+        if !options.shuffle && records.ascends() {
+            for file in records.files() {
+                streams = streams || in_order.would_stream(file)?;
+            }
+        }
+        Ok(Self {
+            records,
+            schedule,
+            in_order: streams.then(|| Mutex::new(in_order)),
+            turn: AtomicU64::new(first_step),
+            advised: AtomicU64::new(first_step),
+            window: Mutex::default(),
+        })
+    }
+
+    /// How many batches must be built at once to keep enough requests in flight, whatever the cores.
+    pub fn builds_for_latency(&self) -> usize {
+        let options = self.schedule.options();
+        let is_remote = self.records.files().iter().any(|file| file.is_read_remotely());
+        if !is_remote || self.in_order.is_some() || options.window.is_some() {
+            return 0;
+        }
+        let requests = if options.shuffle { options.batch_size } else { 1 };
+        // Twice the requests, because a batch ends with its slowest.
+        (2 * Costs::OBJECT_STORE.in_flight as u64).div_ceil(requests).clamp(2, MOST_REMOTE_BUILDS) as usize
+    }
+
+    pub fn build(&self, step: u64) -> Result<Batch> {
+        let indices = self.schedule.indices(step);
+        if let Some(in_order) = &self.in_order {
+            return self.build_in_order(step, &indices, in_order);
+        }
+        self.pin_window(step)?;
+        gather_with(&*self.records, Indices::Resolved(&indices), |located| {
+            let fetched = fetch::all(&requests_for(located)?)?;
+            if is_cold() {
+                self.advise_after(step, located);
+            }
+            Ok(fetched)
+        })
+    }
+
+    /// Steps take turns to read the stream, and each decodes while the next reads.
+    fn build_in_order(&self, step: u64, indices: &[u64], in_order: &Mutex<InOrder>) -> Result<Batch> {
+        while self.turn.load(Relaxed) < step {
+            interrupt::pause()?;
+        }
+        let pass_turn = || self.turn.fetch_max(step + 1, Relaxed);
+        let mut unread = indices.len();
+        let batch = gather_with(&*self.records, Indices::Resolved(indices), |located| {
+            let fetched = lock(in_order).fetch(located);
+            unread -= located.len();
+            if unread == 0 {
+                pass_turn();
+            }
+            fetched
+        });
+        pass_turn();
+        batch
+    }
+
+    /// Tells the disk of the next batches, which are taken to be like this one.
+    fn advise_after(&self, step: u64, located: &[Located]) {
+        let bytes: u64 = located.iter().map(Located::size).sum();
+        let ahead = (ADVISED_RECORDS / located.len() as u64).min(ADVISED_BYTES / bytes.max(1));
+        let end = self.schedule.steps().min(step + 1 + ahead);
+        let start = self.advised.fetch_max(end, Relaxed).max(step + 1);
+        let indices: Vec<_> = (start..end).flat_map(|later| self.schedule.indices(later)).collect();
+        // A failure will come again when its batch is built.
+        if let Ok(located) = self.records.locate(&indices)
+            && let Ok(requests) = requests_for(&located)
+        {
+            fetch::advise(&requests);
+        }
+    }
+
+    fn pin_window(&self, step: u64) -> Result<()> {
+        let mut parts = self.schedule.window_parts(step);
+        let window = lock(&self.window);
+        parts.retain(|part| !window.contains_key(&part.records.start));
+        drop(window);
+        let threads = if self.records.files().iter().any(|file| file.source.is_remote()) {
+            8
+        } else {
+            parallel::threads()
+        };
+        parallel::map_on(threads, parts, |part, _| self.pin(&part)).map(drop)
+    }
+
+    fn pin(&self, part: &WindowPart) -> Result<()> {
+        let ends = self.records.locate(&[part.records.start, part.records.end - 1])?;
+        let file = ends[0].file;
+        let plain = file.plain()?;
+        let mut pinned =
+            PinnedPart { last_step: part.last_step, _inflated: None, _downloaded: Pinned::default() };
+        if file.is_inflated_in_memory()? {
+            pinned._inflated = Some(plain.handle()?);
+            plain.release();
+        } else if plain.handle()?.costs().is_slow() {
+            let range = ends[0].range.start..ends[1].range.end;
+            pinned._downloaded = fetch::pin(&[Request { source: plain, range }])?;
+        }
+        let _earlier = lock(&self.window).insert(part.records.start, pinned);
+        Ok(())
+    }
+
+    /// Lets go of the files that no step after this one needs.
+    pub fn finish(&self, step: u64) {
+        lock(&self.window).retain(|_, part| part.last_step > step);
+    }
+}
+
+/// Whether a global shuffle would need more inflated files than the cache holds, and so inflate them
+/// again and again.
+pub fn inflates_repeatedly(records: &dyn Records) -> Result<bool> {
+    let mut bytes = 0;
+    for (file, size) in records.files().iter().zip(records.plain_sizes()?) {
+        if file.is_inflated_in_memory()? {
+            bytes += size;
+        }
+    }
+    Ok(bytes > INFLATED.capacity && records.files().len() > 1)
+}

@@ -1,0 +1,146 @@
+//! Accounts for every file of a folder or a glob, for `verify`.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::candidates::{hold_remote_ends, in_folder};
+use super::locate::{Precedence, Search};
+use super::reader::{ReadOptions, Reader};
+use super::record_files::{Sorted, matching, sort_out};
+use super::record_names::{incomplete_sets, is_side_file};
+use super::target::Target;
+use super::walk::Walk;
+use crate::formats::{file_names, state_file};
+use crate::io::Listing;
+use crate::store::{Location, StorageOptions};
+use crate::{Cause, Error, Kind, Result};
+
+const OPTIONS: ReadOptions = ReadOptions { verify: true, mmap: false };
+
+#[derive(Default)]
+pub struct Inventory {
+    /// The one that `open` would choose comes first.
+    pub tensors: Vec<Reader>,
+    pub records: Vec<Location>,
+    /// What is wrong with the files as a set, or keeps one from being opened.
+    pub problems: Vec<Error>,
+    /// Each with the reason.
+    pub passed_over: Vec<(Location, String)>,
+}
+
+impl Inventory {
+    /// `given` is a folder, a glob, `name@N` or a file.
+    pub fn of(given: &Path, options: &StorageOptions) -> Result<Self> {
+        let listing = Listing::new(OPTIONS.mmap);
+        let search = Search::new(&listing, None);
+        let location = Location::parse(given, options)?;
+        let mut inventory = Self::default();
+        if !listing.is_folder(&location)? {
+            let files =
+                if listing.exists(&location)? { vec![location] } else { matching(given, options, &listing)? };
+            inventory.add_files(&files, search)?;
+            return Ok(inventory);
+        }
+
+        let walk = Walk::under(&location, &listing)?;
+        inventory.passed_over = walk.passed_over;
+        for link in walk.broken {
+            let error = err!(DataLoss, "this link leads to a file that is missing");
+            inventory.problems.push(error.because(Cause::MissingFile).in_file(link.path()));
+        }
+        inventory.add_files(&walk.files, search)?;
+        inventory.problems.extend(incomplete_sets(&inventory.records));
+        if let Ok(chosen) = in_folder(search, &location) {
+            inventory.tensors.sort_by_key(|reader| reader.location != chosen.location);
+        }
+        Ok(inventory)
+    }
+
+    fn add_files(&mut self, files: &[Location], search: Search) -> Result<()> {
+        let Sorted { records, others } = sort_out(files, search.listing)?;
+        self.records = records;
+        hold_remote_ends(search, &others.iter().collect::<Vec<_>>())?;
+        let mut targets = BTreeSet::new();
+        let mut checked = BTreeSet::new();
+        let mut unchecked = Vec::new();
+        for file in others {
+            if checked.contains(&file) {
+                continue;
+            }
+            let is_state = file.name() == state_file::NAME && !search.is_table(&file)?;
+            let found = match is_state {
+                true => search.latest(&file, Precedence::Beside).map(|latest| latest.target),
+                false => search.without_state_files().file(&file),
+            };
+            match found {
+                Ok(target) => {
+                    if targets.insert(target.unique_location()) {
+                        checked.extend(self.add_target(target, search.listing)?);
+                    }
+                    if !is_state {
+                        unchecked.push(file);
+                    }
+                }
+                Err(error) => self.add_refusal(file, error, is_state)?,
+            }
+        }
+        for file in unchecked.into_iter().filter(|file| !checked.contains(file)) {
+            self.passed_over
+                .push((file, "it goes with a checkpoint, but holds none of its values".to_owned()));
+        }
+        self.passed_over.retain(|(file, _)| !checked.contains(file));
+        self.problems.retain(|problem| !checked.iter().any(|file| is_stand_in_for(problem, file)));
+        Ok(())
+    }
+
+    /// Gives the files that checking the target will cover.
+    fn add_target(&mut self, target: Target, listing: &Listing) -> Result<Vec<Location>> {
+        match Reader::open(&Target { preferred: None, ..target.clone() }, listing, OPTIONS) {
+            Ok(reader) => {
+                let files = reader.files.iter().filter_map(|file| file.location().cloned()).collect();
+                self.tensors.push(reader);
+                Ok(files)
+            }
+            Err(error) if error.is_about_content() => {
+                self.add_problem(error);
+                Ok(Vec::new())
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn add_refusal(&mut self, file: Location, error: Error, is_state: bool) -> Result<()> {
+        if !error.is_about_content() {
+            return Err(error);
+        }
+        let is_stand_in = matches!(error.cause, Some(Cause::LfsPointer | Cause::ErrorPage | Cause::Empty));
+        if error.kind == Kind::DataLoss || is_state || is_stand_in && is_named_as_data(&file, &error) {
+            self.add_problem(error);
+        } else if is_side_file(&file) {
+            self.passed_over.push((file, "it holds neither tensors nor records".to_owned()));
+        } else {
+            self.passed_over.push((file, error.message.clone()));
+        }
+        Ok(())
+    }
+
+    fn add_problem(&mut self, error: Error) {
+        if !self.problems.iter().any(|known| known.path == error.path && known.cause == error.cause) {
+            self.problems.push(error);
+        }
+    }
+}
+
+/// Whether a pointer, an error page or an empty file lies where tensors should.
+fn is_named_as_data(file: &Location, error: &Error) -> bool {
+    let name = file.name().to_string_lossy();
+    let has_tensor_suffix = [".safetensors", ".pbmm", ".ckpt"].iter().any(|suffix| name.ends_with(suffix));
+    let is_shard = file_names::Shard::parse(file).is_some();
+    let is_pointer = error.cause == Some(Cause::LfsPointer) && !is_side_file(file);
+    has_tensor_suffix || is_shard || is_pointer
+}
+
+/// The check of a set reports such a shard itself.
+fn is_stand_in_for(problem: &Error, file: &Location) -> bool {
+    problem.kind == Kind::Format && problem.path.as_deref() == Some(file.path())
+}

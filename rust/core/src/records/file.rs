@@ -1,0 +1,243 @@
+//! One file of a set of records, and the ways to get at its plain bytes.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
+
+use once_cell::race::OnceBox;
+
+use super::copy_cache::CachedCopy;
+use crate::io::{Compression, ReadAt, Source, Stream};
+use crate::runtime::parallel;
+use crate::store::{Costs, Location};
+use crate::{Context, Kind, Result};
+
+/// A set that inflates to no more than this is kept from its scan, rather than inflated again.
+const KEPT_FROM_SCAN_BYTES: u64 = 64 << 20;
+/// One of many files is asked this often whether it has changed.
+const ASKING_INTERVAL_MILLIS: u64 = 100;
+
+/// Finds a file's compression from its content.
+pub type Detector = fn(&Source) -> Result<Option<Compression>>;
+
+/// What the files of a set share.
+pub struct FileOptions {
+    detect: Detector,
+    /// Whether the compression is found from the content.
+    is_detected: bool,
+    /// The kind of records and the compression that was asked for.
+    reading: String,
+    mmap: bool,
+    cache_dir: Option<Location>,
+    pub index_dir: Option<Location>,
+    created: Instant,
+}
+
+impl FileOptions {
+    /// `compression` is "auto", which leaves it to `detect`, or "none", "gzip", "zlib" or "snappy".
+    pub fn new(
+        kind: &str,
+        compression: &str,
+        detect: Detector,
+        mmap: bool,
+        cache_dir: Option<Location>,
+    ) -> Result<Self> {
+        let detect: Detector = match compression {
+            "auto" => detect,
+            "none" => |_| Ok(None),
+            "gzip" => |_| Ok(Some(Compression::Gzip)),
+            "zlib" => |_| Ok(Some(Compression::Zlib)),
+            "snappy" => |_| Ok(Some(Compression::Snappy)),
+            _ => {
+                let choices = r#""auto", None, "gzip", "zlib" or "snappy""#;
+                return Err(err!(InvalidArgument, "compression is {choices}, not {compression:?}"));
+            }
+        };
+        ensure!(
+            cache_dir.as_ref().is_none_or(Location::is_local),
+            InvalidArgument,
+            "cache_dir must be a local folder"
+        );
+        Ok(Self {
+            detect,
+            is_detected: compression == "auto",
+            reading: format!("{kind} {compression}"),
+            mmap,
+            cache_dir,
+            index_dir: None,
+            created: Instant::now(),
+        })
+    }
+}
+
+pub struct RecordFile {
+    pub source: Arc<Source>,
+    /// The path as it was given, for keys.
+    pub label: String,
+    pub options: Arc<FileOptions>,
+    compression: OnceBox<Option<Compression>>,
+    plain: OnceBox<Arc<Source>>,
+    /// When to ask again whether it has changed, in milliseconds since `options` were made.
+    next_asking: AtomicU64,
+}
+
+impl RecordFile {
+    pub fn new(source: Arc<Source>, label: String, options: Arc<FileOptions>) -> Self {
+        Self {
+            source,
+            label,
+            options,
+            compression: OnceBox::new(),
+            plain: OnceBox::new(),
+            next_asking: AtomicU64::new(0),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        self.source.path()
+    }
+
+    pub fn compression(&self) -> Result<Option<Compression>> {
+        let detect = || (self.options.detect)(&self.source).map(Box::new).in_file(self.path());
+        self.compression.get_or_try_init(detect).copied()
+    }
+
+    /// Whether the file was taken for compressed by its first bytes alone.
+    pub fn is_compressed_by_guess(&self) -> bool {
+        self.options.is_detected && matches!(self.compression.get(), Some(Some(_)))
+    }
+
+    /// Whether random access means having all of it inflated in memory.
+    pub fn is_inflated_in_memory(&self) -> Result<bool> {
+        Ok(self.options.cache_dir.is_none() && self.compression()?.is_some())
+    }
+
+    /// Whether each read of it is a request to an object store.
+    pub fn is_read_remotely(&self) -> bool {
+        self.options.cache_dir.is_none() && self.source.is_remote()
+    }
+
+    /// The bytes for random access: the file's own, its copy in the `cache_dir`, or all of them inflated.
+    #[inline]
+    pub fn plain(&self) -> Result<&Source> {
+        Ok(self.plain.get_or_try_init(|| self.make_plain().map(Box::new).in_file(self.path()))?)
+    }
+
+    fn make_plain(&self) -> Result<Arc<Source>> {
+        if let Some(copy) = self.existing_copy()? {
+            return Ok(copy);
+        }
+        match (self.cached_copy(), self.compression()?) {
+            (_, None) if !self.source.is_remote() => Ok(self.source.clone()),
+            (Some(copy), compression) => copy.make(|| Stream::new(&self.source, compression)),
+            (None, Some(compression)) => Ok(compression.inflated(&self.source)),
+            (None, None) => Ok(self.source.clone()),
+        }
+    }
+
+    fn cached_copy(&self) -> Option<CachedCopy> {
+        let options = &self.options;
+        CachedCopy::new(options.cache_dir.as_ref()?, &self.source, &options.reading, options.mmap)
+    }
+
+    fn existing_copy(&self) -> Result<Option<Arc<Source>>> {
+        self.cached_copy().map_or(Ok(None), |copy| copy.find())
+    }
+
+    /// The size of its plain bytes, if that is known without inflating or downloading them.
+    pub fn known_size(&self) -> Result<Option<u64>> {
+        if let Some(copy) = self.existing_copy()? {
+            return copy.size().map(Some);
+        }
+        self.compression()?.is_none().then(|| self.source.size()).transpose()
+    }
+
+    /// Its plain bytes in order. With a `cache_dir`, this makes the copy first.
+    pub fn stream(&self) -> Result<Stream> {
+        if self.options.cache_dir.is_some() {
+            match self.plain() {
+                Ok(plain) => return Stream::new(plain, None),
+                // The file itself still gives the records before the damage.
+                Err(error) if error.kind == Kind::DataLoss => {}
+                Err(error) => return Err(error),
+            }
+        }
+        match self.plain.get().filter(|plain| plain.is_in_memory()) {
+            Some(plain) => Stream::new(plain, None),
+            None => Stream::new(&self.source, self.compression()?),
+        }
+    }
+
+    /// The first `len` plain bytes, or all if there are fewer. This makes no copy.
+    pub fn head(&self, len: u64) -> Result<Vec<u8>> {
+        if let Some(copy) = self.existing_copy()? {
+            return copy.head(len);
+        }
+        let Some(compression) = self.compression()? else { return self.source.head(len) };
+        let mut stream = Stream::new(&self.source, Some(compression))?;
+        let ahead = stream.peek(len)?;
+        Ok(ahead[..ahead.len().min(len as usize)].to_vec())
+    }
+
+    /// Like `stream`, for the scan of a set of `set_bytes`. Reading usually follows, so a file of a
+    /// small set is inflated into the cache.
+    pub(super) fn stream_for_scan(&self, set_bytes: u64) -> Result<Stream> {
+        if set_bytes <= KEPT_FROM_SCAN_BYTES
+            && self.is_inflated_in_memory()?
+            && let Some(compression) = self.compression()?
+            && let share = KEPT_FROM_SCAN_BYTES * self.source.stored_size() / set_bytes.max(1)
+            && self.stated_size(compression)? <= share
+            // A stream still gives the records before any damage.
+            && let Ok(Some(bytes)) = compression.inflate_within(&self.source, share)
+        {
+            self.plain()?.adopt(bytes)?;
+        }
+        self.stream()
+    }
+
+    /// The least that it inflates to. A gzip member ends with its own size, modulo 4 GiB.
+    fn stated_size(&self, compression: Compression) -> Result<u64> {
+        match self.source.stored_size().checked_sub(4) {
+            Some(offset) if compression == Compression::Gzip => {
+                Ok(u32::from_le_bytes(self.source.handle()?.read_array(offset)?).into())
+            }
+            _ => Ok(0),
+        }
+    }
+
+    #[inline]
+    pub(super) fn require_unchanged_lately(&self, now: Instant) -> Result<()> {
+        let millis = (now - self.options.created).as_millis() as u64;
+        if millis >= self.next_asking.load(Relaxed) {
+            self.source.require_unchanged()?;
+            self.next_asking.store(millis + ASKING_INTERVAL_MILLIS, Relaxed);
+        }
+        Ok(())
+    }
+}
+
+/// Calls `work` with the position of each source: on all cores or, for objects, many at once.
+pub fn for_each_source<T: Send>(
+    sources: &[Arc<Source>],
+    work: impl Fn(usize) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let in_context = |position: usize, _: &mut Vec<u8>| work(position).in_file(sources[position].path());
+    if sources.iter().any(|source| source.is_remote()) {
+        return parallel::map_on(Costs::OBJECT_STORE.in_flight, 0..sources.len(), in_context);
+    }
+    parallel::map(0..sources.len(), sources.iter().map(|source| source.stored_size()).sum(), in_context)
+}
+
+/// Calls `scan` with each file's position, the file, and the stored size of them all.
+pub(super) fn scan_all<T: Send>(
+    files: &[Arc<RecordFile>],
+    scan: impl Fn(usize, &RecordFile, u64) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let sources: Vec<_> = files.iter().map(|file| file.source.clone()).collect();
+    let set_bytes = sources.iter().map(|source| source.stored_size()).sum();
+    for_each_source(&sources, |position| {
+        sources[position].require_unchanged()?;
+        scan(position, &files[position], set_bytes)
+    })
+}

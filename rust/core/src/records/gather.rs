@@ -1,0 +1,133 @@
+//! Builds a batch of any records: locate, fetch, decode, a bounded part at a time.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use super::batch::Batch;
+use super::counts::Counts;
+use super::file::RecordFile;
+use super::interface::{Located, Records};
+use crate::Result;
+use crate::io::fetch::{self, Fetched, Request};
+use crate::runtime::interrupt;
+use crate::runtime::parallel::chunks;
+
+/// Beside the batch, a gather has no more than this in memory. Ctrl-C is heard between the parts.
+const PART_RECORDS: u64 = 1 << 16;
+const PART_BYTES: u64 = 64 << 20;
+/// Asking a file whether it has changed takes a system call, so many files are not all asked each time.
+const FILES_ASKED_EVERY_TIME: usize = 8;
+
+/// Record numbers. As in Python, a negative one counts from the end.
+#[derive(Clone, Copy)]
+pub enum Indices<'a> {
+    /// Little-endian, as NumPy has them, and perhaps not aligned.
+    Listed(&'a [[u8; 8]]),
+    Steps {
+        first: i64,
+        step: i64,
+        count: u64,
+    },
+    Resolved(&'a [u64]),
+}
+
+impl Indices<'_> {
+    pub fn count(&self) -> u64 {
+        match *self {
+            Self::Listed(listed) => listed.len() as u64,
+            Self::Steps { count, .. } => count,
+            Self::Resolved(resolved) => resolved.len() as u64,
+        }
+    }
+
+    /// The record numbers at these positions.
+    pub fn resolve(&self, positions: Range<u64>, counts: &Counts) -> Result<Vec<u64>> {
+        let within = positions.start as usize..positions.end as usize;
+        let mut resolved = Vec::new();
+        resolved.try_reserve_exact(within.len())?;
+        match *self {
+            Self::Listed(listed) => {
+                for index in &listed[within] {
+                    resolved.push(counts.resolve(i64::from_le_bytes(*index))?);
+                }
+            }
+            Self::Steps { first, step, .. } => {
+                for position in positions {
+                    resolved.push(counts.resolve(first + position as i64 * step)?);
+                }
+            }
+            Self::Resolved(given) => resolved.extend_from_slice(&given[within]),
+        }
+        Ok(resolved)
+    }
+}
+
+/// These records, in this order.
+pub fn gather(records: &dyn Records, indices: Indices) -> Result<Batch> {
+    gather_with(records, indices, |located| fetch::all(&requests_for(located)?))
+}
+
+/// Like `gather`, with the caller's own way to fetch each part.
+pub fn gather_with(
+    records: &dyn Records,
+    indices: Indices,
+    mut fetch: impl FnMut(&[Located]) -> Result<Fetched>,
+) -> Result<Batch> {
+    let len = indices.count() as usize;
+    let counts = records.counts()?;
+    let mut batch = None;
+    for positions in chunks(0..indices.count(), PART_RECORDS) {
+        let located = records.locate(&indices.resolve(positions, counts)?)?;
+        require_unchanged(&located, records.files().len())?;
+        // Only now has a file, and not just the caller, vouched for the size of a record.
+        let batch = match &mut batch {
+            Some(batch) => batch,
+            None => batch.insert(records.start_batch(len)?),
+        };
+        let mut rest = &located[..];
+        while !rest.is_empty() {
+            if batch.len > 0 {
+                interrupt::check()?;
+            }
+            let (part, later) = rest.split_at(part_len(rest));
+            records.decode(part, &fetch(part)?, batch, len)?;
+            rest = later;
+        }
+    }
+    batch.map_or_else(|| records.start_batch(0), Ok)
+}
+
+/// How many of the first records make a part.
+fn part_len(located: &[Located]) -> usize {
+    let mut bytes = 0;
+    let fills_part = |record: &Located| {
+        bytes += record.size();
+        bytes >= PART_BYTES
+    };
+    located.iter().position(fills_part).map_or(located.len(), |last| last + 1)
+}
+
+fn require_unchanged(located: &[Located], files: usize) -> Result<()> {
+    let asks_every_time = files.min(located.len()) <= FILES_ASKED_EVERY_TIME;
+    let mut asked: Vec<&RecordFile> = Vec::new();
+    let now = (!asks_every_time).then(Instant::now);
+    for Located { file, .. } in located {
+        match now {
+            Some(now) => file.require_unchanged_lately(now)?,
+            None if asked.iter().any(|known| std::ptr::eq(*known, *file)) => {}
+            None => {
+                file.source.require_unchanged()?;
+                asked.push(file);
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn requests_for<'a>(located: &[Located<'a>]) -> Result<Vec<Request<'a>>> {
+    let mut requests = Vec::with_capacity(located.len());
+    for record in located {
+        requests.push(Request { source: record.file.plain()?, range: record.range.clone() });
+    }
+    Ok(requests)
+}

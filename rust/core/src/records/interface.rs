@@ -1,0 +1,84 @@
+//! What a kind of records supplies: where each record is, and what its bytes mean.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::batch::Batch;
+use super::counts::Counts;
+use super::file::RecordFile;
+use crate::io::Stream;
+use crate::io::fetch::Fetched;
+use crate::{Error, Result};
+
+/// Reading in order hands out at most about this much at a time.
+pub(super) const STREAM_RECORDS: usize = 1024;
+pub(super) const STREAM_BYTES: u64 = 1 << 20;
+
+pub trait Records: Send + Sync {
+    fn files(&self) -> &[Arc<RecordFile>];
+
+    /// Refuses options that cannot be right for the files, as far as that is cheap to see.
+    fn check_options(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The first call may have to scan the files.
+    fn counts(&self) -> Result<&Counts>;
+
+    /// About how many plain bytes each file has.
+    fn plain_sizes(&self) -> Result<Vec<u64>>;
+
+    /// Whether records that follow each other here do so in their files.
+    fn ascends(&self) -> bool {
+        true
+    }
+
+    /// Plans to read these records. It does no I/O once they are counted.
+    fn locate(&self, indices: &[u64]) -> Result<Vec<Located<'_>>>;
+
+    /// An empty batch, to which `decode` will add `len` records.
+    fn start_batch(&self, len: usize) -> Result<Batch>;
+
+    /// Verifies the records, whose bytes are `fetched`, and adds them to a batch that is to have `len`.
+    fn decode(&self, located: &[Located], fetched: &Fetched, batch: &mut Batch, len: usize) -> Result<()>;
+
+    /// What comes next in a file that is being read in order.
+    fn read_on(&self, file: usize, progress: &mut Progress, salvage: bool) -> Result<Vec<Result<Step>>>;
+}
+
+pub struct Located<'a> {
+    pub file: &'a RecordFile,
+    /// Its number in that file.
+    pub record: u64,
+    /// Within the file's plain bytes.
+    pub range: Range<u64>,
+    /// The masked CRC that its payload must have, where the index was made from a copy of the file.
+    pub indexed_crc: Option<u32>,
+}
+
+impl Located<'_> {
+    #[inline]
+    pub fn size(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+
+    /// `<file>:<record number in it>`
+    pub fn key(&self) -> String {
+        format!("{}:{}", self.file.label, self.record)
+    }
+}
+
+pub enum Step {
+    Records(Batch),
+    /// Damage that salvaging has passed over.
+    Lost(Error),
+}
+
+/// How far the reading of one file has come.
+pub struct Progress {
+    pub(super) stream: Stream,
+    pub(super) record: u64,
+    /// Bytes that salvaging has checksummed for nothing.
+    pub(super) wasted: u64,
+    pub(super) has_ended: bool,
+}

@@ -1,0 +1,39 @@
+//! One pass over raw records that hands none of them out, for `verify` and the `records` command.
+
+use std::sync::Arc;
+
+use super::batch::Values;
+use super::cursor::Cursor;
+use super::example::Survey;
+use super::interface::{Records, Step};
+use crate::{Error, Result};
+
+#[derive(Default)]
+pub struct Salvaged {
+    /// The sound records.
+    pub count: u64,
+    pub damage: Vec<Error>,
+    /// Empty unless the pass was asked to `describe` them.
+    pub survey: Survey,
+}
+
+pub fn salvage_all(records: &Arc<dyn Records>, describe: bool) -> Result<Salvaged> {
+    let mut salvaged = Salvaged::default();
+    let mut cursor = Cursor::new(records.clone(), true);
+    while let Some(step) = cursor.advance()? {
+        let batch = match step {
+            Step::Records(batch) => batch,
+            Step::Lost(error) => {
+                salvaged.damage.push(error);
+                continue;
+            }
+        };
+        salvaged.count += batch.len as u64;
+        if describe && let Values::Bytes(payloads) = &batch.columns[0].values {
+            for payload in payloads {
+                salvaged.survey.add(payload);
+            }
+        }
+    }
+    Ok(salvaged)
+}

@@ -1,0 +1,111 @@
+//! Tells whether a file holds TFRecords, and how they are compressed.
+
+use std::path::Path;
+
+use super::frame::{self, HEADER, OVERHEAD};
+use crate::io::{Compression, GZIP_MAGIC, Source, Stream, foreign};
+use crate::records::file::RecordFile;
+use crate::{Cause, Error, Kind, Result};
+
+/// A file whose first header is unsound is searched this far for another, before it is called foreign.
+const SEARCHED_BYTES: u64 = 64 << 20;
+
+/// Two bytes make a zlib header by chance too often, so what they inflate to has to fit as well.
+pub fn detect(source: &Source) -> Result<Option<Compression>> {
+    let head = source.head(HEADER)?;
+    if head.is_empty() || frame::starts_like_records(&head) {
+        return Ok(None);
+    }
+    if head.starts_with(GZIP_MAGIC) {
+        return Ok(Some(Compression::Gzip));
+    }
+    // A length has high bytes of zero.
+    let may_be_plain = head.get(5..8).is_none_or(|high| high == [0; 3]);
+    let starts_as_zlib = matches!(head[..], [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..]);
+    // A block of Snappy is under 16 MiB, unless it is one large record.
+    let may_be_snappy = head.first().is_some_and(|&high| high < 0x10);
+    for (compression, is_possible) in [(Compression::Zlib, true), (Compression::Snappy, may_be_snappy)] {
+        if is_possible && starts_soundly(source, compression)? {
+            return Ok(Some(compression));
+        }
+    }
+    match source.foreign_kind() {
+        Some(kind) => Err(kind.refusal("a TFRecord file")),
+        None if starts_as_zlib && !may_be_plain => Ok(Some(Compression::Zlib)),
+        None => Ok(None),
+    }
+}
+
+fn starts_soundly(source: &Source, compression: Compression) -> Result<bool> {
+    match frame::next_len(&mut Stream::new(source, Some(compression))?) {
+        Ok(_) => Ok(true),
+        Err(error) if error.is_about_content() => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+/// Whether a sound header starts at most `distance` bytes into the file.
+pub fn has_header_within(source: &Source, compression: Option<Compression>, distance: u64) -> Result<bool> {
+    if distance == 0 && compression.is_none() {
+        return Ok(frame::starts_like_records(&source.head(HEADER)?));
+    }
+    let mut stream = Stream::new(source, compression)?;
+    match frame::seek_header(&mut stream, distance) {
+        Err(error) if error.is_about_content() => Ok(false),
+        found => found,
+    }
+}
+
+/// Whether its name says that it holds TFRecords, as `train.tfrecord-00003-of-00016.gz` does.
+pub fn is_named_as_records(path: &Path) -> bool {
+    let name = path.file_name().map(|name| name.to_string_lossy().to_lowercase());
+    let is_telling =
+        |word: &str| matches!(word, "tfrecord" | "tfrecords" | "tfrec" | "tfr" | "record" | "records");
+    name.is_some_and(|name| name.split(['.', '-']).any(is_telling) || name.contains("tfrecord"))
+}
+
+/// Says which record an error is about. If it is the first, the file may be of another kind altogether.
+#[cold]
+pub fn in_record(error: Error, file: &RecordFile, record: u64, offset: u64) -> Error {
+    let is_headerless =
+        matches!(error.cause, Some(Cause::NoHeader | Cause::CutShort)) && error.kind == Kind::DataLoss;
+    if offset == 0 && is_headerless {
+        match refusal_as_foreign(file) {
+            Ok(Some(refusal)) | Err(refusal) => return refusal.in_file(file.path()),
+            Ok(None) => {}
+        }
+    }
+    error.in_file(file.path()).in_record(record).at_offset(offset)
+}
+
+/// Nothing, if the file shows in any way that it is a damaged TFRecord file.
+fn refusal_as_foreign(file: &RecordFile) -> Result<Option<Error>> {
+    let compression = file.compression()?;
+    let mut stream = Stream::new(&file.source, compression)?;
+    let head = match stream.peek(foreign::HEAD_BYTES) {
+        Ok(head) => head,
+        Err(error) if error.is_about_content() => return Ok(None),
+        Err(error) => return Err(error),
+    };
+    if let Some(kind) = foreign::identify(head) {
+        return Ok(Some(kind.refusal("a TFRecord file")));
+    }
+    let is_start_of_header =
+        (head.len() as u64) < HEADER && head.iter().take(8).skip(4).all(|&byte| byte == 0);
+    let is_ours = is_start_of_header
+        || is_named_as_records(file.path())
+        || has_header_within(&file.source, compression, SEARCHED_BYTES)?
+        || is_one_record(&mut stream)?;
+    Ok((!is_ours).then(|| err!(Format, "not a TFRecord file").because(Cause::Foreign)))
+}
+
+/// Whether all that follows the header is a payload and its checksum.
+fn is_one_record(stream: &mut Stream) -> Result<bool> {
+    match stream.peek(SEARCHED_BYTES) {
+        Ok(all) => {
+            Ok((OVERHEAD..SEARCHED_BYTES).contains(&(all.len() as u64)) && frame::verify_payload(all).is_ok())
+        }
+        Err(error) if error.is_about_content() => Ok(true),
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,17 @@
+//! What a call passed over without failing. Its caller collects these, on the same thread, and shows them.
+
+use std::cell::RefCell;
+
+thread_local!(static WARNINGS: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) });
+
+pub fn warn(message: String) {
+    WARNINGS.with_borrow_mut(|warnings| {
+        if !warnings.contains(&message) {
+            warnings.push(message);
+        }
+    });
+}
+
+pub fn take() -> Vec<String> {
+    WARNINGS.take()
+}

@@ -1,0 +1,29 @@
+//! What it costs to ask a store for bytes. To the code that fetches, stores differ in nothing else.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Costs {
+    /// Two ranges with no more than this between them are cheaper as one request.
+    pub gap: u64,
+    /// The most bytes of one request.
+    pub request: u64,
+    /// How many requests to keep waiting at once.
+    pub in_flight: usize,
+}
+
+impl Costs {
+    /// The system queues a disk's requests for us, once it has been told of them.
+    pub const DISK: Self = Self { gap: 4 << 10, request: 256 << 10, in_flight: 1 };
+    pub const NETWORK_MOUNT: Self = Self { gap: 32 << 10, request: 4 << 20, in_flight: 16 };
+    pub const OBJECT_STORE: Self = Self { gap: 64 << 10, request: 8 << 20, in_flight: 64 };
+
+    /// Whether a request is mostly waiting, so that it pays to have more threads than cores.
+    pub fn is_slow(self) -> bool {
+        self.in_flight > 1
+    }
+
+    /// The size of request that keeps enough of them in flight for a job of `total` bytes.
+    pub fn request_for(self, total: u64) -> u64 {
+        let smallest = self.request.min(1 << 20);
+        (total / self.in_flight as u64).clamp(smallest, self.request)
+    }
+}

@@ -1,0 +1,116 @@
+//! What every store can do. A `path` is a whole local path, or a URL without its query.
+
+use std::ffi::{OsStr, OsString};
+use std::ops::Range;
+use std::path::Path;
+
+use memmap2::Mmap;
+
+use super::costs::Costs;
+use super::version::Version;
+use crate::Result;
+
+pub trait Store: Send + Sync {
+    /// What is at `path`, if anything.
+    fn stat(&self, path: &Path) -> Result<Option<Status>>;
+
+    /// What is in `folder` and has a name that starts with `prefix`. An absent folder has nothing.
+    fn list(&self, folder: &Path, prefix: &OsStr) -> Result<Vec<Listed>>;
+
+    /// Every read of the result gives bytes of `version`, or fails. `mmap` is a wish.
+    fn open(&self, path: &Path, version: &Version, mmap: bool) -> Result<Opened>;
+
+    /// Starts a file, which appears at `path` when it is committed.
+    fn upload(&self, path: &Path, durable: bool) -> Result<Box<dyn Upload>>;
+
+    /// Removes a file, if it is there.
+    fn delete(&self, path: &Path) -> Result<()>;
+
+    /// Makes the commits and deletions in `folder` survive a power cut, ahead of any that follow.
+    fn sync(&self, _folder: &Path) -> Result<()> {
+        Ok(())
+    }
+
+    /// A file system answers small questions at once, has locks, and copies a file for free. An
+    /// object store takes a round trip for each question, and has conditional commits instead.
+    fn is_file_system(&self) -> bool {
+        false
+    }
+
+    /// The `?query` that every URL of this store needs. It may be a secret.
+    fn query(&self) -> &str {
+        ""
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Status {
+    File(Version),
+    /// With its device and inode, where links can lead to one folder by several paths.
+    Folder(Option<(u64, u64)>),
+    /// A pipe, a socket or a device.
+    Special,
+}
+
+#[derive(Clone)]
+pub struct Listed {
+    pub name: OsString,
+    /// Absent where a listing does not tell, as in a file system.
+    pub status: Option<Status>,
+}
+
+pub enum Opened {
+    Mapped(Mmap),
+    Ranged(Box<dyn RangeReader>),
+}
+
+pub trait RangeReader: Send + Sync {
+    /// Fills `out` with one request.
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()>;
+
+    fn costs(&self) -> Costs;
+
+    /// Says that `range` will be read soon, without waiting for it.
+    fn advise(&self, _range: Range<u64>) {}
+
+    fn holds_descriptor(&self) -> bool {
+        false
+    }
+}
+
+/// What must be true of a file's path for its commit to go through.
+#[derive(Clone, Debug)]
+pub enum Condition {
+    Always,
+    Absent,
+    Unchanged(Version),
+}
+
+/// A file on its way to a store. Dropping it aborts it.
+pub trait Upload: Send + Sync {
+    /// Writes must come in order, unless `takes_any_order`.
+    fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()>;
+
+    fn takes_any_order(&self) -> bool {
+        false
+    }
+
+    /// Says that these bytes will be written.
+    fn reserve(&self, _range: Range<u64>) {}
+
+    /// Ends the writing, and reports any failure to store the bytes.
+    fn finish(&mut self) -> Result<()>;
+
+    /// Makes a finished file appear. A condition that does not hold is `AlreadyExists`.
+    fn commit(self: Box<Self>, condition: Condition) -> Result<()>;
+
+    /// A finished file again, bound for another path.
+    fn copy(&self, _path: &Path) -> Result<Box<dyn Upload>> {
+        Err(err!(Unimplemented, "this store cannot copy a file before it is committed"))
+    }
+
+    /// Where a finished file can be read before it is committed.
+    fn temporary_path(&self) -> Option<&Path> {
+        None
+    }
+}

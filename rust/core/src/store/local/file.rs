@@ -1,0 +1,78 @@
+//! Opens a local file for reading.
+
+use std::fs::{File, Metadata};
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use super::sys;
+use crate::store::costs::Costs;
+use crate::store::interface::{Opened, RangeReader};
+use crate::store::version::{Version, changed};
+use crate::{Cause, Error, Result};
+
+pub fn version_of(metadata: &Metadata) -> Version {
+    let modified = metadata.modified().unwrap_or(UNIX_EPOCH);
+    let modified_nanos = match modified.duration_since(UNIX_EPOCH) {
+        Ok(after) => after.as_nanos() as i64,
+        Err(before) => (before.duration().as_nanos() as i64).wrapping_neg(),
+    };
+    let inode = sys::identity(metadata).map(|(_, inode)| inode);
+    Version { size: metadata.len(), modified_nanos, etag: None, inode }
+}
+
+pub fn open(path: &Path, version: &Version, mmap: bool) -> Result<Opened> {
+    let failed = |error: io::Error| match error.kind() {
+        ErrorKind::NotFound => changed().in_file(path),
+        _ => Error::io(path, error),
+    };
+    let file = File::open(path).map_err(failed)?;
+    let found = version_of(&file.metadata().map_err(failed)?);
+    let is_network = sys::is_network_or_fuse(&file);
+    // Such a mount may give an unchanged file a new inode number at any time.
+    let is_same_file = found.inode == version.inode || is_network;
+    if !is_same_file || !found.has_same_content(version) {
+        return Err(changed().in_file(path));
+    }
+    // A failed read of a mapping kills the process, and a network can always fail.
+    if mmap
+        && !is_network
+        && version.size > 0
+        && let Ok(mapping) = sys::map(&file)
+    {
+        // A mapping outlives its descriptor.
+        return Ok(Opened::Mapped(mapping));
+    }
+    let costs = if is_network { Costs::NETWORK_MOUNT } else { Costs::DISK };
+    Ok(Opened::Ranged(Box::new(PositionalReader { file, path: path.to_owned(), costs })))
+}
+
+struct PositionalReader {
+    file: File,
+    path: PathBuf,
+    costs: Costs,
+}
+
+impl RangeReader for PositionalReader {
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        sys::read_at(&self.file, out, offset).map_err(|error| match error.kind() {
+            ErrorKind::UnexpectedEof => {
+                err!(DataLoss, "the file has shrunk since it was opened").because(Cause::Changed)
+            }
+            _ => Error::io(&self.path, error),
+        })
+    }
+
+    fn costs(&self) -> Costs {
+        self.costs
+    }
+
+    fn advise(&self, range: Range<u64>) {
+        sys::advise_file(&self.file, range);
+    }
+
+    fn holds_descriptor(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,11 @@
+//! The machine's own file systems, and whatever is mounted among them.
+
+mod file;
+mod lock;
+mod store;
+mod sys;
+mod upload;
+
+pub use lock::Lock;
+pub use store::LocalStore;
+pub use sys::{advise_mapped, blocks_read};

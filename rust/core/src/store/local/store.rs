@@ -1,0 +1,118 @@
+//! The `Store` of local paths.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use super::upload::TemporaryFile;
+use super::{file, sys};
+use crate::store::interface::{Listed, Opened, Status, Store, Upload};
+use crate::store::version::Version;
+use crate::{Error, Result};
+
+pub struct LocalStore;
+
+fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidFilename)
+}
+
+impl Store for LocalStore {
+    fn stat(&self, path: &Path) -> Result<Option<Status>> {
+        match path.metadata() {
+            Ok(metadata) if metadata.is_file() => Ok(Some(Status::File(file::version_of(&metadata)))),
+            Ok(metadata) if metadata.is_dir() => Ok(Some(Status::Folder(sys::identity(&metadata)))),
+            Ok(_) => Ok(Some(Status::Special)),
+            Err(error) if is_absent(&error) => Ok(None),
+            Err(error) => Err(Error::io(path, error)),
+        }
+    }
+
+    fn list(&self, folder: &Path, prefix: &OsStr) -> Result<Vec<Listed>> {
+        let entries = match folder.read_dir() {
+            Ok(entries) => entries,
+            Err(error) if is_absent(&error) => return Ok(Vec::new()),
+            Err(error) => return Err(Error::io(folder, error)),
+        };
+        let mut listed = Vec::new();
+        for entry in entries {
+            let name = entry.map_err(|error| Error::io(folder, error))?.file_name();
+            if name.as_encoded_bytes().starts_with(prefix.as_encoded_bytes()) {
+                listed.push(Listed { name, status: None });
+            }
+        }
+        Ok(listed)
+    }
+
+    fn open(&self, path: &Path, version: &Version, mmap: bool) -> Result<Opened> {
+        file::open(path, version, mmap)
+    }
+
+    fn upload(&self, path: &Path, durable: bool) -> Result<Box<dyn Upload>> {
+        match self.stat(path) {
+            Ok(Some(Status::Folder(_))) => return Err(Error::io(path, ErrorKind::IsADirectory)),
+            Ok(Some(Status::Special)) => {
+                return Err(err!(InvalidArgument, "not a regular file").in_file(path));
+            }
+            // Whatever else is wrong shows when the file is made.
+            _ => {}
+        }
+        self.make_folder(path.parent().unwrap_or(path), durable).map_err(|error| Error::io(path, error))?;
+        Ok(Box::new(TemporaryFile::create(path, durable)?))
+    }
+
+    fn delete(&self, path: &Path) -> Result<()> {
+        match fs::remove_file(path) {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::io(path, error)),
+            _ => Ok(()),
+        }
+    }
+
+    fn sync(&self, folder: &Path) -> Result<()> {
+        sync_folder(folder).map_err(|error| Error::io(folder, error))
+    }
+
+    fn is_file_system(&self) -> bool {
+        true
+    }
+}
+
+impl LocalStore {
+    /// Makes a folder and any that are missing above it. A new folder is an entry of its parent, so
+    /// that is synced too.
+    pub fn make_folder(&self, folder: &Path, durable: bool) -> io::Result<()> {
+        let missing: Vec<_> = folder.ancestors().take_while(|ancestor| !ancestor.exists()).collect();
+        fs::create_dir_all(folder).map_err(|error| match error.kind() {
+            ErrorKind::AlreadyExists => ErrorKind::NotADirectory.into(),
+            _ => error,
+        })?;
+        if durable {
+            for parent in missing.iter().filter_map(|made| made.parent()) {
+                sync_folder(parent)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails where `upload` would for want of a place, and makes nothing.
+    pub fn check_writable(&self, path: &Path) -> Result<()> {
+        if let Err(error) = path.metadata()
+            && error.kind() != ErrorKind::NotFound
+        {
+            return Err(Error::io(path, error));
+        }
+        let Some(nearest) = path.ancestors().skip(1).find(|ancestor| ancestor.exists()) else {
+            return Err(Error::io(path, ErrorKind::NotFound));
+        };
+        sys::check_may_create_in(nearest).map_err(|error| Error::io(path, error))
+    }
+}
+
+/// Does nothing where a folder cannot be opened or synced: Windows, and some network file systems.
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    let Ok(opened) = File::open(folder) else { return Ok(()) };
+    match sys::sync(&opened, File::sync_all) {
+        Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => Ok(()),
+        synced => synced,
+    }
+}

@@ -1,0 +1,110 @@
+//! All-or-nothing writing: a file is built under a hidden name beside its target, then renamed.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use super::sys;
+use crate::store::interface::{Condition, Upload};
+use crate::store::unfinished::Guard;
+use crate::{Error, Result};
+
+/// A durable write of this much is sent to the disk at once, so that the final sync has less to wait for.
+const WRITEBACK_BYTES: usize = 256 << 10;
+
+pub struct TemporaryFile {
+    /// Absent once it is finished.
+    file: Option<File>,
+    path: PathBuf,
+    /// Named in errors, since the temporary name means nothing to the user.
+    target: PathBuf,
+    durable: bool,
+    guard: Guard,
+}
+
+impl TemporaryFile {
+    pub fn create(target: &Path, durable: bool) -> Result<Self> {
+        // Opened the ordinary way, so that the umask decides its permissions.
+        Self::make(target, durable, |path| File::create_new(path).map(Some))
+    }
+
+    fn make(
+        target: &Path,
+        durable: bool,
+        create: impl FnMut(&Path) -> io::Result<Option<File>>,
+    ) -> Result<Self> {
+        // The process id keeps forked children, which share a random state, from trying the same names.
+        let prefix = format!(".tensorpack-{}-", std::process::id());
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(&prefix).suffix(".tmp").disable_cleanup(true);
+        let made = builder.make_in(target.parent().unwrap_or(target), create);
+        let (file, path) = made.map_err(|error| Error::io(target, error))?.into_parts();
+        let path = path.to_path_buf();
+        let to_remove = path.clone();
+        let guard = Guard::new(move || drop(fs::remove_file(to_remove)))?;
+        Ok(Self { file, path, target: target.to_owned(), durable, guard })
+    }
+
+    fn file(&self) -> &File {
+        self.file.as_ref().expect("a finished file is not written")
+    }
+
+    fn failed(&self, error: io::Error) -> Error {
+        Error::io(&self.target, error)
+    }
+}
+
+impl Upload for TemporaryFile {
+    fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        sys::write_at(self.file(), bytes, offset).map_err(|error| self.failed(error))?;
+        if self.durable && bytes.len() >= WRITEBACK_BYTES {
+            sys::start_writeback(self.file(), offset..offset + bytes.len() as u64);
+        }
+        Ok(())
+    }
+
+    fn takes_any_order(&self) -> bool {
+        true
+    }
+
+    fn reserve(&self, range: Range<u64>) {
+        sys::preallocate(self.file(), range);
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        let file = self.file.take().expect("a file is finished once");
+        if self.durable {
+            sys::sync(&file, File::sync_data).map_err(|error| self.failed(error))?;
+        }
+        // NFS may say only now that the disk is full.
+        sys::close(file).map_err(|error| self.failed(error))
+    }
+
+    /// Writers that pass a condition hold the folder's lock, so nothing changes after this look.
+    fn commit(self: Box<Self>, condition: Condition) -> Result<()> {
+        if matches!(condition, Condition::Absent) && self.target.exists() {
+            return Err(self.failed(ErrorKind::AlreadyExists.into()));
+        }
+        sys::rename(&self.path, &self.target, self.durable).map_err(|error| self.failed(error))?;
+        self.guard.disarm();
+        Ok(())
+    }
+
+    /// A hard link, or a real copy where there are none.
+    fn copy(&self, path: &Path) -> Result<Box<dyn Upload>> {
+        let link = |temporary: &Path| fs::hard_link(&self.path, temporary).map(|()| None);
+        if let Ok(linked) = Self::make(path, self.durable, link) {
+            return Ok(Box::new(linked));
+        }
+        let mut copy = Self::create(path, self.durable)?;
+        let mut original = File::open(&self.path).map_err(|error| self.failed(error))?;
+        io::copy(&mut original, &mut copy.file()).map_err(|error| self.failed(error))?;
+        copy.finish()?;
+        Ok(Box::new(copy))
+    }
+
+    fn temporary_path(&self) -> Option<&Path> {
+        Some(&self.path)
+    }
+}

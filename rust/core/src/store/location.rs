@@ -1,0 +1,239 @@
+//! A path together with the store that it is in.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::costs::Costs;
+use super::interface::{Listed, Status, Store};
+use super::local::LocalStore;
+use super::memory::MemoryStore;
+use super::options::StorageOptions;
+use super::version::Version;
+use crate::runtime::parallel;
+use crate::{Error, Result};
+
+#[derive(Clone)]
+pub struct Location {
+    /// Absent for a local path.
+    remote: Option<Arc<dyn Store>>,
+    /// An absolute path, or a URL without its query. It holds no secret.
+    path: PathBuf,
+}
+
+impl Location {
+    /// A URL or a local path.
+    pub fn parse(given: &Path, _options: &StorageOptions) -> Result<Self> {
+        let text = given.to_string_lossy();
+        let Some(scheme) = scheme_of(&text) else { return Self::local(given) };
+        match MemoryStore::serving(&text) {
+            Some(store) => Ok(Self { remote: Some(store), path: given.to_owned() }),
+            None => Err(err!(InvalidArgument, "{scheme}:// is not a store that can be used")),
+        }
+    }
+
+    /// Pins a path to the present working directory.
+    pub fn local(given: &Path) -> Result<Self> {
+        ensure!(!given.as_os_str().is_empty(), InvalidArgument, "the path is empty");
+        let path = std::path::absolute(given).map_err(|error| Error::io(given, error))?;
+        Ok(Self { remote: None, path })
+    }
+
+    /// The folder for temporary files that belong beside no target.
+    pub fn temporary_folder() -> Result<Self> {
+        Self::local(&std::env::temp_dir())
+    }
+
+    /// The web has no listings, and its `?` starts a query.
+    pub fn may_be_glob(given: &Path) -> bool {
+        !matches!(scheme_of(&given.to_string_lossy()), Some("http" | "https"))
+    }
+
+    pub fn store(&self) -> &dyn Store {
+        self.remote.as_deref().unwrap_or(&LocalStore)
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.remote.is_none()
+    }
+
+    /// What to call it in messages.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// What `parse` needs in order to find it again, secrets included.
+    pub fn with_query(&self) -> OsString {
+        let mut text = self.path.as_os_str().to_owned();
+        text.push(self.store().query());
+        text
+    }
+
+    /// The last part of the path. It is empty after a final slash, and for a bucket.
+    pub fn name(&self) -> &OsStr {
+        if self.ends_with_slash() || self.is_bucket() {
+            return OsStr::new("");
+        }
+        self.path.file_name().unwrap_or(OsStr::new(""))
+    }
+
+    /// The folder in which `name` is.
+    pub fn folder(&self) -> Self {
+        match self.path.parent() {
+            Some(parent) if !self.name().is_empty() => self.with_path(parent.to_owned()),
+            _ => self.clone(),
+        }
+    }
+
+    /// The entry `name` of this folder.
+    pub fn join(&self, name: impl AsRef<OsStr>) -> Self {
+        let mut text = self.path.as_os_str().to_owned();
+        if !self.ends_with_slash() {
+            text.push(if self.is_local() { std::path::MAIN_SEPARATOR_STR } else { "/" });
+        }
+        text.push(name);
+        self.with_path(text.into())
+    }
+
+    /// Where a path that a file in this folder names leads, unless that is in another store.
+    pub fn follow(&self, named: &str) -> Option<Self> {
+        if self.is_local() {
+            let is_elsewhere = scheme_of(named).is_some();
+            return if is_elsewhere { None } else { Self::local(&self.path.join(named)).ok() };
+        }
+        let text = self.path.to_str()?;
+        let bucket = text.split_inclusive('/').take(3).collect::<String>();
+        if bucket.ends_with('/') && named.starts_with(&bucket) {
+            return Some(self.with_path(named.into()));
+        }
+        if named.starts_with('/') || scheme_of(named).is_some() {
+            return None;
+        }
+        let mut location = self.clone();
+        for part in named.split('/') {
+            location = match part {
+                "." => location,
+                ".." => location.without_final_slash().folder(),
+                name => location.join(name),
+            };
+        }
+        Some(location)
+    }
+
+    pub fn with_name(&self, name: impl AsRef<OsStr>) -> Self {
+        self.folder().join(name)
+    }
+
+    pub fn with_suffix(&self, suffix: &str) -> Self {
+        let mut text = self.path.as_os_str().to_owned();
+        if self.is_bucket() && !self.ends_with_slash() {
+            text.push("/");
+        }
+        text.push(suffix);
+        self.with_path(text.into())
+    }
+
+    /// The location without its final `.extension`, if it has that one.
+    pub fn without_extension(&self, extension: &str) -> Option<Self> {
+        let name = Path::new(self.name());
+        if name.to_str().and_then(|name| name.strip_prefix('.')) == Some(extension) {
+            return Some(self.with_name(""));
+        }
+        let stem = name.file_stem()?;
+        (name.extension()? == extension).then(|| self.with_name(stem))
+    }
+
+    pub fn without_final_slash(&self) -> Self {
+        self.with_path(self.path.components().as_path().to_owned())
+    }
+
+    pub fn ends_with_slash(&self) -> bool {
+        let last = self.path.as_os_str().as_encoded_bytes().last();
+        last.is_some_and(|&byte| std::path::is_separator(char::from(byte)))
+    }
+
+    pub fn stat(&self) -> Result<Option<Status>> {
+        self.store().stat(&self.path)
+    }
+
+    /// The version of the file that must be here.
+    pub fn version(&self) -> Result<Version> {
+        self.require_file(self.stat()?)
+    }
+
+    /// Refuses folders, and pipes and devices, which can be neither read at an offset nor replaced.
+    pub fn require_file(&self, status: Option<Status>) -> Result<Version> {
+        match status {
+            Some(Status::File(version)) => Ok(version),
+            Some(Status::Folder(_)) => Err(Error::io(&self.path, ErrorKind::IsADirectory)),
+            Some(Status::Special) => Err(err!(InvalidArgument, "not a regular file").in_file(&self.path)),
+            None => Err(self.not_found()),
+        }
+    }
+
+    /// The entries of this folder whose names start with `prefix`, sorted.
+    pub fn list(&self, prefix: &OsStr) -> Result<Vec<Listed>> {
+        let mut entries = self.store().list(&self.path, prefix)?;
+        entries.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(entries)
+    }
+
+    pub fn delete(&self) -> Result<()> {
+        self.store().delete(&self.path)
+    }
+
+    pub fn delete_all(files: &[Self]) -> Result<()> {
+        let threads = if files.iter().all(Self::is_local) { 1 } else { Costs::OBJECT_STORE.in_flight };
+        parallel::map_on(threads, files, |file, _| file.delete()).map(drop)
+    }
+
+    pub fn not_found(&self) -> Error {
+        Error::io(&self.path, ErrorKind::NotFound)
+    }
+
+    /// Whether it is a URL that has no key.
+    fn is_bucket(&self) -> bool {
+        !self.is_local() && self.path.components().count() <= 2
+    }
+
+    fn with_path(&self, path: PathBuf) -> Self {
+        Self { remote: self.remote.clone(), path }
+    }
+}
+
+/// The `s3` of `s3://bucket`. One letter is a drive of Windows.
+fn scheme_of(text: &str) -> Option<&str> {
+    let (scheme, _) = text.split_once("://")?;
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"+-.:".contains(&byte);
+    let starts_with_letter = scheme.starts_with(|letter: char| letter.is_ascii_alphabetic());
+    (scheme.len() > 1 && starts_with_letter && scheme.bytes().all(is_allowed)).then_some(scheme)
+}
+
+impl PartialEq for Location {
+    fn eq(&self, other: &Self) -> bool {
+        self.path.as_os_str() == other.path.as_os_str()
+    }
+}
+
+impl Eq for Location {}
+
+impl PartialOrd for Location {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+/// As text, which is how a shell sorts the matches of a glob.
+impl Ord for Location {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        self.path.as_os_str().cmp(other.path.as_os_str())
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.path.display().fmt(formatter)
+    }
+}

@@ -1,0 +1,215 @@
+//! An object store in memory, for tests. It records its requests, and can delay and fail them.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::path::Path;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use super::costs::Costs;
+use super::interface::{Condition, Listed, Opened, RangeReader, Status, Store, Upload};
+use super::version::{Version, changed};
+use crate::runtime::fork::{ForkSafe, lock};
+use crate::{Error, Result};
+
+/// Store number n serves `memory://n/` for as long as it lives.
+static STORES: ForkSafe<Vec<Weak<Mutex<State>>>> = ForkSafe::new(Vec::new());
+
+#[derive(Clone)]
+pub struct MemoryStore {
+    number: usize,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// "stat", "list", "read", "commit" or "delete".
+    pub method: &'static str,
+    pub url: String,
+    /// The bytes of a read.
+    pub range: Range<u64>,
+    /// One more than the latest round that had been answered when this request was made.
+    pub round: u64,
+}
+
+#[derive(Default)]
+struct State {
+    objects: BTreeMap<String, (Version, Arc<Vec<u8>>)>,
+    commits: u64,
+    requests: Vec<Request>,
+    answered_round: u64,
+    delay: Duration,
+    /// How many more requests succeed, if there is a limit.
+    successes_left: Option<u64>,
+}
+
+impl MemoryStore {
+    pub fn create() -> Self {
+        let state = Arc::default();
+        let number = STORES.with(|stores| {
+            stores.push(Arc::downgrade(&state));
+            stores.len() - 1
+        });
+        Self { number, state }
+    }
+
+    pub(super) fn serving(url: &str) -> Option<Arc<dyn Store>> {
+        let number: usize = url.strip_prefix("memory://")?.split('/').next()?.parse().ok()?;
+        let state = STORES.with(|stores| stores.get(number)?.upgrade())?;
+        Some(Arc::new(Self { number, state }))
+    }
+
+    pub fn url(&self) -> String {
+        format!("memory://{}", self.number)
+    }
+
+    /// The requests since the last call. Rounds start again from one.
+    pub fn take_requests(&self) -> Vec<Request> {
+        let mut state = lock(&self.state);
+        state.answered_round = 0;
+        std::mem::take(&mut state.requests)
+    }
+
+    pub fn set_delay(&self, delay: Duration) {
+        lock(&self.state).delay = delay;
+    }
+
+    /// Fails every request after the next `successes`. Without a number, none fails.
+    pub fn fail_after(&self, successes: Option<u64>) {
+        lock(&self.state).successes_left = successes;
+    }
+
+    fn request<T>(
+        &self,
+        method: &'static str,
+        path: &Path,
+        range: Range<u64>,
+        answer: impl FnOnce(&mut State, &str) -> Result<T>,
+    ) -> Result<T> {
+        let url = path.to_string_lossy();
+        let mut state = lock(&self.state);
+        let round = state.answered_round + 1;
+        let delay = state.delay;
+        state.requests.push(Request { method, url: url.to_string(), range, round });
+        drop(state);
+        std::thread::sleep(delay);
+
+        let mut state = lock(&self.state);
+        state.answered_round = state.answered_round.max(round);
+        match &mut state.successes_left {
+            Some(0) => return Err(Error::io(path, io::Error::from(ErrorKind::ConnectionReset))),
+            Some(left) => *left -= 1,
+            None => {}
+        }
+        answer(&mut state, &url)
+    }
+}
+
+impl Store for MemoryStore {
+    fn stat(&self, path: &Path) -> Result<Option<Status>> {
+        self.request("stat", path, 0..0, |state, url| {
+            Ok(state.objects.get(url).map(|(version, _)| Status::File(version.clone())))
+        })
+    }
+
+    fn list(&self, folder: &Path, prefix: &OsStr) -> Result<Vec<Listed>> {
+        self.request("list", folder, 0..0, |state, url| {
+            let folder = format!("{}/", url.trim_end_matches('/'));
+            let mut listed: Vec<Listed> = Vec::new();
+            for (url, (version, _)) in &state.objects {
+                let Some(rest) = url.strip_prefix(&folder) else { continue };
+                let (name, status) = match rest.split_once('/') {
+                    Some((name, _)) => (name, Status::Folder(None)),
+                    None => (rest, Status::File(version.clone())),
+                };
+                let entry = Listed { name: name.into(), status: Some(status) };
+                let is_repeated =
+                    listed.last().is_some_and(|last| last.name == entry.name && last.status == entry.status);
+                if name.starts_with(&*prefix.to_string_lossy()) && !is_repeated {
+                    listed.push(entry);
+                }
+            }
+            Ok(listed)
+        })
+    }
+
+    fn open(&self, path: &Path, version: &Version, _mmap: bool) -> Result<Opened> {
+        let object = Object { store: self.clone(), path: path.into(), version: version.clone() };
+        Ok(Opened::Ranged(Box::new(object)))
+    }
+
+    fn upload(&self, path: &Path, _durable: bool) -> Result<Box<dyn Upload>> {
+        Ok(Box::new(NewObject { store: self.clone(), path: path.into(), bytes: Mutex::default() }))
+    }
+
+    fn delete(&self, path: &Path) -> Result<()> {
+        self.request("delete", path, 0..0, |state, url| {
+            state.objects.remove(url);
+            Ok(())
+        })
+    }
+}
+
+struct Object {
+    store: MemoryStore,
+    path: Box<Path>,
+    version: Version,
+}
+
+impl RangeReader for Object {
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        let range = offset..offset + out.len() as u64;
+        let bytes =
+            self.store.request("read", &self.path, range, |state, url| match state.objects.get(url) {
+                Some((version, bytes)) if *version == self.version => Ok(bytes.clone()),
+                _ => Err(changed().in_file(&self.path)),
+            })?;
+        out.copy_from_slice(&bytes[offset as usize..][..out.len()]);
+        Ok(())
+    }
+
+    fn costs(&self) -> Costs {
+        Costs::OBJECT_STORE
+    }
+}
+
+struct NewObject {
+    store: MemoryStore,
+    path: Box<Path>,
+    bytes: Mutex<Vec<u8>>,
+}
+
+impl Upload for NewObject {
+    fn write_at(&self, more: &[u8], offset: u64) -> Result<()> {
+        let mut bytes = lock(&self.bytes);
+        assert_eq!(offset, bytes.len() as u64, "an object is written in order");
+        bytes.extend_from_slice(more);
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn commit(self: Box<Self>, condition: Condition) -> Result<()> {
+        let bytes = std::mem::take(&mut *lock(&self.bytes));
+        self.store.request("commit", &self.path, 0..0, |state, url| {
+            let present = state.objects.get(url).map(|(version, _)| version);
+            let holds = match &condition {
+                Condition::Always => true,
+                Condition::Absent => present.is_none(),
+                Condition::Unchanged(version) => present == Some(version),
+            };
+            if !holds {
+                return Err(Error::io(&self.path, ErrorKind::AlreadyExists));
+            }
+            state.commits += 1;
+            let etag = Some(state.commits.to_string());
+            let version = Version { size: bytes.len() as u64, etag, ..Version::default() };
+            state.objects.insert(url.to_owned(), (version, Arc::new(bytes)));
+            Ok(())
+        })
+    }
+}

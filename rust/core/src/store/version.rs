@@ -1,0 +1,26 @@
+//! What tells one content of a file from another.
+
+use crate::{Cause, Error};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Version {
+    pub size: u64,
+    /// Zero where there is an ETag, since listings and replies round an object's time differently.
+    pub modified_nanos: i64,
+    pub etag: Option<String>,
+    /// Tells apart two local files that were written within one tick of the clock. It means nothing
+    /// on another machine, so it is never stored.
+    pub inode: Option<u64>,
+}
+
+impl Version {
+    /// Compares all but the inode.
+    pub fn has_same_content(&self, other: &Self) -> bool {
+        self.size == other.size && self.modified_nanos == other.modified_nanos && self.etag == other.etag
+    }
+}
+
+/// The error for a file that is no longer the version that a reader saw.
+pub fn changed() -> Error {
+    err!(DataLoss, "the file was changed or removed after the reader opened it").because(Cause::Changed)
+}
