@@ -1,0 +1,1 @@
+# The types of `_native`, by subject. No such package exists at run time.
