@@ -180,9 +180,8 @@ pub fn fill_existing(
         for (number, group) in memories.chunks_mut(turn).enumerate() {
             let positions = number * turn..number * turn + group.len();
             // SAFETY: the arrays are writable, those of one turn share no byte, and `fill` cannot keep them.
-            filled = filled.and_then(|()| {
-                fill(positions, group.iter_mut().map(|one| unsafe { one.bytes_mut() }).collect())
-            });
+            let buffers = group.iter_mut().map(|one| unsafe { one.bytes_mut() }).collect();
+            filled = filled.and_then(|()| fill(positions, buffers));
         }
         if zeroes_on_failure && filled.is_err() {
             for memory in memories {

@@ -20,10 +20,12 @@ pub struct Listing {
     known: Mutex<Known>,
 }
 
+type PrefixListing = (OsString, Arc<[Listed]>);
+
 #[derive(Default)]
 struct Known {
     /// For each folder, without a final slash, the prefixes that were listed and what had them.
-    folders: BTreeMap<Location, Vec<(OsString, Arc<[Listed]>)>>,
+    folders: BTreeMap<Location, Vec<PrefixListing>>,
     /// The answers that came from no listing.
     statuses: BTreeMap<Location, Option<Status>>,
     sources: BTreeMap<Location, Arc<Source>>,

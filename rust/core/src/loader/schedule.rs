@@ -150,7 +150,7 @@ impl Schedule {
         let left = self.total - options.start;
         let step = options.batch_size * options.world_size;
         let has_tail = match options.tail {
-            Tail::Pad => left % step > 0,
+            Tail::Pad => !left.is_multiple_of(step),
             Tail::Drop => false,
             Tail::Uneven => left % step > options.rank,
         };
