@@ -66,7 +66,13 @@ class GoogleShim:
         source = request.headers.get("x-goog-copy-source")
         if source is not None:
             request.environ["HTTP_X_AMZ_COPY_SOURCE"] = quote(unquote(source))
+        for name, value in list(request.environ.items()):
+            if name.startswith("HTTP_X_GOOG_META_"):
+                request.environ[name.replace("GOOG", "AMZ", 1)] = value
         response = Response.from_app(self.moto, request.environ, buffered=True)
+        for name, value in list(response.headers):
+            if name.startswith("x-amz-meta-"):
+                response.headers[name.replace("amz", "goog", 1)] = value
         # The reply to HEAD has no body, and must keep the object's length.
         response.automatically_set_content_length = request.method != "HEAD"
         return response
