@@ -6,8 +6,11 @@ from manual import run_page
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# `tests/interop` runs the torch page.
-WITH_EXAMPLES = [page for page in PAGES if "```python" in page.read_text("utf-8") and page.name != "torch.md"]
+# These need more than `make test` has, so `make interop` runs them.
+RUN_ELSEWHERE = {"arrow.md", "stores.md", "torch.md"}
+WITH_EXAMPLES = [
+    page for page in PAGES if "```python" in page.read_text("utf-8") and page.name not in RUN_ELSEWHERE
+]
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)

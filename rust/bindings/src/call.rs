@@ -119,6 +119,7 @@ fn os_error(py: Python, error: &Error) -> PyResult<PyErr> {
 fn errno_name(kind: ErrorKind) -> &'static str {
     match kind {
         ErrorKind::AlreadyExists => "EEXIST",
+        ErrorKind::ConnectionAborted => "ECONNABORTED",
         ErrorKind::ConnectionRefused => "ECONNREFUSED",
         ErrorKind::ConnectionReset => "ECONNRESET",
         ErrorKind::InvalidFilename => "ENAMETOOLONG",
@@ -129,6 +130,7 @@ fn errno_name(kind: ErrorKind) -> &'static str {
         ErrorKind::ReadOnlyFilesystem => "EROFS",
         ErrorKind::StorageFull => "ENOSPC",
         ErrorKind::TimedOut => "ETIMEDOUT",
+        ErrorKind::Unsupported => "ENOTSUP",
         _ => "EIO",
     }
 }

@@ -3,6 +3,7 @@
 mod arrays;
 mod call;
 mod columns;
+mod credentials;
 mod files;
 mod interpreter;
 mod inventory;
@@ -72,6 +73,7 @@ mod _native {
     #[pymodule_init]
     fn init(module: &Bound<PyModule>) -> PyResult<()> {
         tensorpack_core::initialize();
+        tensorpack_core::store::credentials::set_look_up(super::credentials::look_up);
         super::interpreter::abort_uploads_at_exit();
         super::arrays::initialize(module.py())
     }

@@ -11,6 +11,7 @@ use super::interface::{Listed, Status, Store};
 use super::local::LocalStore;
 use super::memory::MemoryStore;
 use super::options::StorageOptions;
+use super::remote;
 use super::version::Version;
 use crate::runtime::parallel;
 use crate::{Error, Result};
@@ -25,13 +26,24 @@ pub struct Location {
 
 impl Location {
     /// A URL or a local path.
-    pub fn parse(given: &Path, _options: &StorageOptions) -> Result<Self> {
+    pub fn parse(given: &Path, options: &StorageOptions) -> Result<Self> {
         let text = given.to_string_lossy();
-        let Some(scheme) = scheme_of(&text) else { return Self::local(given) };
-        match MemoryStore::serving(&text) {
-            Some(store) => Ok(Self { remote: Some(store), path: given.to_owned() }),
-            None => Err(err!(InvalidArgument, "{scheme}:// is not a store that can be used")),
+        if scheme_of(&text).is_none() {
+            let has_lost_slash =
+                ["s3:/", "gs:/", "http:/", "https:/"].iter().any(|start| text.starts_with(start));
+            ensure!(
+                !has_lost_slash,
+                InvalidArgument,
+                "a URL needs two slashes after its scheme: pass it as a str, not a pathlib.Path"
+            );
+            return Self::local(given);
         }
+        if let Some(store) = MemoryStore::serving(&text) {
+            return Ok(Self { remote: Some(store), path: given.to_owned() });
+        }
+        ensure!(given.to_str().is_some(), InvalidArgument, "a URL must be valid text");
+        let (store, url) = remote::store_for(&text, options)?;
+        Ok(Self { remote: Some(store), path: url.into() })
     }
 
     /// Pins a path to the present working directory.

@@ -7,6 +7,7 @@ pub mod local;
 mod location;
 mod memory;
 mod options;
+mod remote;
 pub mod unfinished;
 mod version;
 
@@ -15,4 +16,5 @@ pub use interface::{Condition, Listed, Opened, RangeReader, Status, Store, Uploa
 pub use location::Location;
 pub use memory::{MemoryStore, Request};
 pub use options::StorageOptions;
+pub use remote::credentials;
 pub use version::{Version, changed};

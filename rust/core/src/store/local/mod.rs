@@ -8,4 +8,5 @@ mod upload;
 
 pub use lock::Lock;
 pub use store::LocalStore;
+pub(super) use sys::read_at;
 pub use sys::{advise_mapped, blocks_read};

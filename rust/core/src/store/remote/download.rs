@@ -1,0 +1,65 @@
+//! Whole copies of web files whose server ignores ranges, in temporary files that have no name.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use object_store::client::{HttpError, HttpResponseBody};
+
+use crate::runtime::fork::ForkSafe;
+use crate::store::local::read_at;
+use crate::store::version::Version;
+use crate::{Error, Result};
+
+/// Opening a file takes several steps, which find its copy here. Its reader then keeps it.
+const KEPT_COPIES: usize = 16;
+
+static RECENT: ForkSafe<VecDeque<Arc<Download>>> = ForkSafe::new(VecDeque::new());
+
+pub struct Download {
+    url: PathBuf,
+    pub version: Version,
+    file: File,
+}
+
+impl Download {
+    /// `version` has all but the size, which a server need not state.
+    pub async fn receive(
+        url: &Path,
+        mut version: Version,
+        body: HttpResponseBody,
+        failed: impl Fn(HttpError) -> Error,
+    ) -> Result<Arc<Self>> {
+        let no_room = |error| Error::io(&std::env::temp_dir(), error);
+        let mut file = tempfile::tempfile().map_err(no_room)?;
+        let mut chunks = body.bytes_stream();
+        version.size = 0;
+        while let Some(chunk) = chunks.next().await {
+            let chunk = chunk.map_err(&failed)?;
+            file.write_all(&chunk).map_err(no_room)?;
+            version.size += chunk.len() as u64;
+        }
+        let download = Arc::new(Self { url: url.to_owned(), version, file });
+        let _oldest = RECENT.with(|recent| {
+            recent.push_front(download.clone());
+            recent.split_off(recent.len().min(KEPT_COPIES))
+        });
+        Ok(download)
+    }
+
+    pub fn recent(url: &Path, version: &Version) -> Option<Arc<Self>> {
+        RECENT.with(|recent| recent.iter().find(|copy| copy.url == url && copy.version == *version).cloned())
+    }
+
+    /// Makes the next reader of `url` download it again.
+    pub fn forget(url: &Path) {
+        RECENT.with(|recent| recent.retain(|copy| copy.url != url));
+    }
+
+    pub fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        read_at(&self.file, out, offset).map_err(|error| Error::io(&self.url, error))
+    }
+}

@@ -1,0 +1,109 @@
+"""HTTP and HTTPS servers of all habits."""
+
+import pickle
+
+import numpy as np
+import pytest
+import trustme
+
+import tensorpack_rs as tp
+from support import FORMATS, assert_same, copy_golden, write_records
+from tensorpack_rs import _cli
+
+TENSORS = {"w": np.arange(6_000_000, dtype=np.float32), "ids": np.arange(9)}
+HABITS = [
+    {},
+    {"etags": False},
+    {"head_status": 403},
+    {"ranges": False},
+    {"ranges": False, "content_length": False},
+    {"ranges": False, "etags": False, "head_status": 405},
+]
+
+
+@pytest.mark.parametrize("habits", HABITS, ids=str)
+@pytest.mark.parametrize("format", FORMATS)
+def test_each_byte_is_downloaded_once(web_server, tmp_path, habits, format):
+    tp.save(tmp_path / "model", TENSORS, format=format)
+    server = web_server(tmp_path, **habits)
+    assert_same(tp.load(server.url_of("model")), TENSORS)
+    assert server.bytes_sent < sum(file.stat().st_size for file in tmp_path.iterdir()) + 10_000
+
+
+@pytest.mark.parametrize("habits", HABITS, ids=str)
+def test_records(web_server, tmp_path, habits):
+    rows = [b"%d" % n * 1000 for n in range(500)]
+    write_records(tmp_path / "train-00000-of-00002", rows)
+    write_records(tmp_path / "train-00001-of-00002", [])
+    records = tp.TFRecords(web_server(tmp_path, **habits).url_of("train") + "@2")
+    assert list(records) == rows and pickle.loads(pickle.dumps(records))[[499, 0]] == [rows[499], rows[0]]
+
+
+def test_a_folder_is_found_by_its_state_file_or_its_variables(web_server, tmp_path):
+    copy_golden("tf-2.21/v2-saver", tmp_path)
+    copy_golden("tf-2.21/v2-savedmodel", tmp_path)
+    server = web_server(tmp_path)
+    for name in ("v2-saver/", "v2-saver/checkpoint"):
+        assert tp.load(server.url_of(name))["global_step"] == 1000
+    assert len(tp.open(server.url_of("v2-savedmodel/"))) == 4
+    with pytest.raises(OSError, match="cannot be listed"):
+        tp.TFRecords(server.url_of("v2-saver/"))
+
+
+def test_a_signed_query_is_sent_and_never_shown(web_server, tmp_path, capsys):
+    tp.save(tmp_path / "model", TENSORS)
+    write_records(tmp_path / "data", [b"x"])
+    server = web_server(tmp_path, signed_query="signature=s3cr3t%2B")
+    model = f"{server.url}/model?signature=s3cr3t%2B"
+    data = f"{server.url}/data?signature=s3cr3t%2B"
+    file = pickle.loads(pickle.dumps(tp.open(model)))
+    records = tp.TFRecords(data, index_dir=tmp_path / "index")
+    assert_same(file, TENSORS)
+    shown = [repr(file), *file.files, repr(records), records.key(0)]
+    shown += [str(index.read_bytes()) for index in (tmp_path / "index").iterdir()]
+    for call, kind in [
+        (lambda: tp.load(model + "x"), PermissionError),
+        (lambda: tp.load(model.replace("model", "absent")), FileNotFoundError),
+        (lambda: tp.save(model, {}), tp.InvalidArgumentError),
+        (lambda: tp.load(data), tp.FormatError),
+    ]:
+        with pytest.raises(kind) as raised:
+            call()
+        shown.append(str(raised.value))
+    for words in (
+        ["verify", model],
+        ["inspect", model, "--json"],
+        ["records", data, "--json"],
+        ["verify", data],
+    ):
+        assert _cli.main(words) == 0
+    assert "s3cr3t" not in "".join([*shown, *capsys.readouterr()])
+
+
+def test_a_replaced_file_is_noticed(web_server, tmp_path):
+    tp.save(tmp_path / "model.safetensors", TENSORS)
+    file = tp.open(web_server(tmp_path).url_of("model.safetensors"))
+    tp.save(tmp_path / "model.safetensors", TENSORS | {"w": TENSORS["w"] + 1})
+    with pytest.raises(tp.DataLossError, match="changed"):
+        file["w"]
+
+
+def test_https_and_redirects(web_server, tmp_path, authority):
+    tp.save(tmp_path / "model", TENSORS)
+    secure = web_server(tmp_path, authority=authority)
+    assert secure.url.startswith("https://")
+    for server in (secure, web_server(tmp_path, redirect_to=secure)):
+        assert_same(tp.load(server.url_of("model")), TENSORS)
+    with pytest.raises(OSError, match="certificate"):
+        tp.load(web_server(tmp_path, authority=trustme.CA()).url_of("model"))
+
+
+def test_passing_faults_are_retried(s3):
+    tp.save(s3.url_of("model.safetensors"), TENSORS)
+    s3.make_public()
+    url = f"{s3.proxy.url}/{s3.name}/model.safetensors"
+    for fault in (lambda: s3.proxy.refuse(3), lambda: s3.proxy.cut(500_000, skip=6)):
+        s3.proxy.traffic()
+        fault()
+        assert_same(tp.load(url), TENSORS)
+        assert any(request.fault for request in s3.proxy.traffic().requests)
