@@ -1,12 +1,20 @@
 //! State shared between threads that stays usable in a forked child.
 //!
 //! A child inherits locks but not the threads that hold them. So lazy values are lock-free
-//! (`OnceBox`), and all other shared state sits behind one gate, which `fork` itself takes.
+//! (`OnceBox`), and a thread holds a gate while it uses any other shared state. `fork` takes all the
+//! gates. Threads have different gates, so that they do not wait for each other here.
 #![allow(unsafe_code)]
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-static GATE: Mutex<()> = Mutex::new(());
+/// Each has cache lines of its own.
+#[repr(align(128))]
+struct Gate(Mutex<()>);
+
+static GATES: [Gate; 64] = [const { Gate(Mutex::new(())) }; 64];
+static THREADS_SEEN: AtomicUsize = AtomicUsize::new(0);
+thread_local!(static OWN_GATE: usize = THREADS_SEEN.fetch_add(1, Relaxed) % GATES.len());
 
 /// Locks a mutex whose holders never panic with its content half changed.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -24,7 +32,7 @@ impl<T> ForkSafe<T> {
 
     /// `action` must be short, and must not use another `ForkSafe`.
     pub fn with<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
-        let _gate = lock(&GATE);
+        let _gate = lock(&GATES[OWN_GATE.with(|number| *number)].0);
         action(&mut lock(&self.0))
     }
 }
@@ -33,12 +41,12 @@ impl<T> ForkSafe<T> {
 pub fn install_handlers() {
     use std::cell::Cell;
 
-    thread_local!(static HELD: Cell<Option<MutexGuard<'static, ()>>> = const { Cell::new(None) });
+    thread_local!(static HELD: Cell<Vec<MutexGuard<'static, ()>>> = const { Cell::new(Vec::new()) });
     extern "C" fn before() {
-        HELD.set(Some(lock(&GATE)));
+        HELD.set(GATES.iter().map(|gate| lock(&gate.0)).collect());
     }
     extern "C" fn after() {
-        HELD.set(None);
+        HELD.set(Vec::new());
     }
 
     static INSTALLED: std::sync::Once = std::sync::Once::new();
