@@ -1,0 +1,135 @@
+/* Preloaded by test_system_calls.py, to play a file system that this machine does not have.
+ *
+ * It touches only paths under SHIM_FOLDER. Each variable is read at each call, so a test can set it late.
+ *
+ *   SHIM_LOG         syncs, renames and removals are printed, one a line
+ *   SHIM_CLOSE=n     the nth close of a written file, from 1, reports a full disk
+ *   SHIM_SYNC=n      the nth sync reports an I/O error
+ *   SHIM_KILL=n      the process is killed just before its nth rename or removal
+ *   SHIM_NO_MMAP     files cannot be mapped
+ *   SHIM_NO_LINK     there are no hard links
+ *   SHIM_NO_LOCK     files cannot be locked
+ *   SHIM_FUSE        the mount is FUSE, and gives a file a new inode number each time that it is asked
+ */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#define REAL(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
+#define FUSE_MAGIC 0x65735546
+
+static int is_watched(const char *path) {
+    const char *folder = getenv("SHIM_FOLDER");
+    return folder && path && strncmp(path, folder, strlen(folder)) == 0;
+}
+
+/* Gives `path`, which has room for PATH_MAX bytes. */
+static const char *path_of(int descriptor, char *path) {
+    char link[64];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
+    ssize_t length = readlink(link, path, PATH_MAX - 1);
+    path[length < 0 ? 0 : length] = 0;
+    return path;
+}
+
+static int applies(const char *variable, int descriptor) {
+    char path[PATH_MAX];
+    return descriptor >= 0 && getenv(variable) && is_watched(path_of(descriptor, path));
+}
+
+static int is_nth(const char *variable, atomic_int *count) {
+    const char *nth = getenv(variable);
+    return nth && ++*count == atoi(nth);
+}
+
+static int fail(int number) {
+    errno = number;
+    return -1;
+}
+
+static void before_change(const char *call, const char *path, const char *target) {
+    static atomic_int count;
+    if (!is_watched(path)) return;
+    if (is_nth("SHIM_KILL", &count)) raise(SIGKILL);
+    if (getenv("SHIM_LOG")) dprintf(1, "%s\t%s\t%s\n", call, path, target);
+}
+
+int rename(const char *from, const char *to) {
+    before_change("rename", from, to);
+    return REAL(rename)(from, to);
+}
+
+int unlink(const char *path) {
+    before_change("unlink", path, "");
+    return REAL(unlink)(path);
+}
+
+int linkat(int from_folder, const char *from, int to_folder, const char *to, int flags) {
+    if (is_watched(from) && getenv("SHIM_NO_LINK")) return fail(EPERM);
+    if (is_watched(from) && getenv("SHIM_LOG")) dprintf(1, "link\t%s\t%s\n", from, to);
+    return REAL(linkat)(from_folder, from, to_folder, to, flags);
+}
+
+static int sync_with(int (*real)(int), int descriptor) {
+    static atomic_int count;
+    char path[PATH_MAX];
+    if (applies("SHIM_LOG", descriptor)) dprintf(1, "sync\t%s\t\n", path_of(descriptor, path));
+    if (applies("SHIM_SYNC", descriptor) && is_nth("SHIM_SYNC", &count)) return fail(EIO);
+    return real(descriptor);
+}
+
+int fsync(int descriptor) { return sync_with(REAL(fsync), descriptor); }
+
+int fdatasync(int descriptor) { return sync_with(REAL(fdatasync), descriptor); }
+
+int close(int descriptor) {
+    static atomic_int count;
+    char path[PATH_MAX];
+    int is_written = applies("SHIM_CLOSE", descriptor) && strstr(path_of(descriptor, path), ".tmp");
+    if (is_written && is_nth("SHIM_CLOSE", &count)) {
+        /* As on NFS, the bytes never reached the disk. */
+        if (ftruncate(descriptor, 0) != 0) abort();
+        REAL(close)(descriptor);
+        return fail(ENOSPC);
+    }
+    return REAL(close)(descriptor);
+}
+
+int flock(int descriptor, int operation) {
+    return applies("SHIM_NO_LOCK", descriptor) ? fail(ENOLCK) : REAL(flock)(descriptor, operation);
+}
+
+void *mmap64(void *address, size_t length, int protection, int flags, int descriptor, off64_t offset) {
+    if (applies("SHIM_NO_MMAP", descriptor)) {
+        errno = ENODEV;
+        return MAP_FAILED;
+    }
+    return REAL(mmap64)(address, length, protection, flags, descriptor, offset);
+}
+
+int fstatfs(int descriptor, struct statfs *mount) {
+    int result = REAL(fstatfs)(descriptor, mount);
+    if (result == 0 && applies("SHIM_FUSE", descriptor)) mount->f_type = FUSE_MAGIC;
+    return result;
+}
+
+int statx(int folder, const char *path, int flags, unsigned mask, struct statx *status) {
+    static atomic_int count;
+    int result = REAL(statx)(folder, path, flags, mask, status);
+    if (result == 0 && getenv("SHIM_FUSE") && (is_watched(path) || applies("SHIM_FUSE", folder))) {
+        status->stx_ino = ++count;
+    }
+    return result;
+}
