@@ -27,6 +27,7 @@ _EXPLANATIONS = {
     "LfsPointer": "the repository was cloned without Git LFS",
     "ErrorPage": "the download saved an error page",
     "Empty": "a download or a save that never got going",
+    "Foreign": "a file of another kind has taken its place",
     "Gzipped": "the files were compressed one by one",
     "MissingFile": "a file was not copied, or was renamed",
     "CutShort": "a cut download or copy",
@@ -70,6 +71,9 @@ class _Verdict:
         records = TFRecords(files)
         with output.progress("verifying", 0):
             count, damage, _, _ = records._records.survey(False)
+        # Among sound shards a foreign file is a loss. With none, these are of a format that we cannot check.
+        if damage and not count and all(error._cause == "Foreign" for error in damage):
+            raise damage[0]
         for error in damage:
             self.add_problem(error)
         empty = [label for _, label, stamp in records._files if stamp and stamp[0] == 0]

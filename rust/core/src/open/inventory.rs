@@ -11,11 +11,12 @@ use super::record_names::{incomplete_sets, is_side_file};
 use super::target::Target;
 use super::walk::Walk;
 use crate::formats::{file_names, state_file};
-use crate::io::Listing;
+use crate::io::{Compression, GZIP_MAGIC, Listing, Stream, foreign};
 use crate::store::{Location, StorageOptions};
 use crate::{Cause, Error, Kind, Result};
 
 const OPTIONS: ReadOptions = ReadOptions { verify: true, mmap: false };
+const HOLDS_NEITHER: &str = "it holds neither tensors nor records";
 
 #[derive(Default)]
 pub struct Inventory {
@@ -48,9 +49,14 @@ impl Inventory {
             let error = err!(DataLoss, "this link leads to a file that is missing");
             inventory.problems.push(error.because(Cause::MissingFile).in_file(link.path()));
         }
+        // This comes first, because a reader lets go of the index that it has parsed.
+        let chosen = match in_folder(search, &location) {
+            Err(error) if error.is_interruption() => return Err(error),
+            chosen => chosen,
+        };
         inventory.add_files(&walk.files, search)?;
         inventory.problems.extend(incomplete_sets(&inventory.records));
-        if let Ok(chosen) = in_folder(search, &location) {
+        if let Ok(chosen) = chosen {
             inventory.tensors.sort_by_key(|reader| reader.location != chosen.location);
         }
         Ok(inventory)
@@ -63,11 +69,11 @@ impl Inventory {
         let mut targets = BTreeSet::new();
         let mut checked = BTreeSet::new();
         let mut unchecked = Vec::new();
-        for file in others {
+        for file in others.iter().cloned() {
             if checked.contains(&file) {
                 continue;
             }
-            let is_state = file.name() == state_file::NAME && !search.is_table(&file)?;
+            let is_state = is_state_file(&file, &others, search)?;
             let found = match is_state {
                 true => search.latest(&file, Precedence::Beside).map(|latest| latest.target),
                 false => search.without_state_files().file(&file),
@@ -80,6 +86,9 @@ impl Inventory {
                     if !is_state {
                         unchecked.push(file);
                     }
+                }
+                Err(error) if error.kind == Kind::DataLoss && only_starts_as_gzip(&file, search.listing)? => {
+                    self.passed_over.push((file, HOLDS_NEITHER.to_owned()));
                 }
                 Err(error) => self.add_refusal(file, error, is_state)?,
             }
@@ -117,7 +126,7 @@ impl Inventory {
         if error.kind == Kind::DataLoss || is_state || is_stand_in && is_named_as_data(&file, &error) {
             self.add_problem(error);
         } else if is_side_file(&file) {
-            self.passed_over.push((file, "it holds neither tensors nor records".to_owned()));
+            self.passed_over.push((file, HOLDS_NEITHER.to_owned()));
         } else {
             self.passed_over.push((file, error.message.clone()));
         }
@@ -131,13 +140,48 @@ impl Inventory {
     }
 }
 
-/// Whether a pointer, an error page or an empty file lies where tensors should.
-fn is_named_as_data(file: &Location, error: &Error) -> bool {
+/// Other libraries also call a file `checkpoint`. A ruined state file is known by the checkpoints beside it.
+fn is_state_file(file: &Location, others: &[Location], search: Search) -> Result<bool> {
+    if file.name() != state_file::NAME || search.is_table(file)? {
+        return Ok(false);
+    }
+    if state_file::starts_like_state(&search.listing.source(file)?.head(foreign::HEAD_BYTES)?) {
+        return Ok(true);
+    }
+    for neighbour in others.iter().filter(|other| other.folder() == file.folder()) {
+        match search.without_state_files().file(neighbour) {
+            Ok(target) if target.format.is_checkpoint() => return Ok(true),
+            Err(error) if !error.is_about_content() => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(false)
+}
+
+/// Any numbers may start as gzip does. Such a file inflates to nothing, and its name promises nothing.
+fn only_starts_as_gzip(file: &Location, listing: &Listing) -> Result<bool> {
+    let source = listing.source(file)?;
+    let is_named_so = file.without_extension("gz").is_some() || is_named_as_tensors(file);
+    if is_named_so || source.head(3)? != GZIP_MAGIC {
+        return Ok(false);
+    }
+    match Stream::new(&source, Some(Compression::Gzip))?.peek(1) {
+        Ok(_) => Ok(false),
+        Err(error) if error.is_about_content() => Ok(true),
+        Err(error) => Err(error),
+    }
+}
+
+fn is_named_as_tensors(file: &Location) -> bool {
     let name = file.name().to_string_lossy();
     let has_tensor_suffix = [".safetensors", ".pbmm", ".ckpt"].iter().any(|suffix| name.ends_with(suffix));
-    let is_shard = file_names::Shard::parse(file).is_some();
+    has_tensor_suffix || file_names::Shard::parse(file).is_some()
+}
+
+/// Whether a pointer, an error page or an empty file lies where tensors should.
+fn is_named_as_data(file: &Location, error: &Error) -> bool {
     let is_pointer = error.cause == Some(Cause::LfsPointer) && !is_side_file(file);
-    has_tensor_suffix || is_shard || is_pointer
+    is_named_as_tensors(file) || is_pointer
 }
 
 /// The check of a set reports such a shard itself.

@@ -9,6 +9,7 @@ use super::locate::Search;
 use super::record_names::{family, incomplete_sets, is_side_file, missing_shard};
 use super::walk::Walk;
 use crate::formats::file_names::{self, MAX_SHARDS};
+use crate::formats::package;
 use crate::io::{GZIP_MAGIC, Listing, Source};
 use crate::records::{CACHE_SUFFIX, for_each_source, tfrecord};
 use crate::runtime::warning;
@@ -167,12 +168,21 @@ pub(super) fn sort_out(files: &[Location], listing: &Listing) -> Result<Sorted> 
 }
 
 fn holds_records(source: &Arc<Source>, file: &Location, listing: &Listing) -> Result<bool> {
-    let compression = tfrecord::detect(source)?;
-    if tfrecord::has_header_within(source, compression, 0)? {
-        return Ok(true);
+    if tfrecord::has_header_within(source, None, 0)? {
+        return Ok(!is_package(source)?);
     }
-    // A tensor may hold the bytes of records.
-    Ok(!is_side_file(file)
-        && tfrecord::has_header_within(source, compression, SEARCHED_BYTES)?
-        && !is_of_tensors(file, listing))
+    // A tensor may hold the bytes of records. Searching it would also fetch much that is read again later.
+    if is_of_tensors(file, listing) {
+        return Ok(false);
+    }
+    let distance = if is_side_file(file) { 0 } else { SEARCHED_BYTES };
+    tfrecord::has_header_within(source, tfrecord::detect(source)?, distance)
+}
+
+/// A package starts with a tensor's bytes, which may be those of records.
+fn is_package(source: &Source) -> Result<bool> {
+    match package::Directory::find(source) {
+        Err(error) if error.is_about_content() => Ok(false),
+        found => Ok(found?.is_some()),
+    }
 }

@@ -2,13 +2,30 @@
 
 use std::collections::BTreeMap;
 
+use crate::records::CACHE_SUFFIX;
 use crate::store::Location;
 use crate::{Cause, Error};
 
 /// Suffixes of indexes, checksums, descriptions and our own caches.
 const SIDE_SUFFIXES: &[&str] = &[
-    ".crc", ".csv", ".idx", ".index", ".json", ".log", ".md", ".md5", ".meta", ".pb", ".pbtxt", ".sha256",
-    ".tfindex", ".tpindex", ".txt", ".yaml", ".yml",
+    ".crc",
+    ".csv",
+    ".idx",
+    ".index",
+    ".json",
+    ".log",
+    ".md",
+    ".md5",
+    ".meta",
+    ".pb",
+    ".pbtxt",
+    ".sha256",
+    ".tfindex",
+    CACHE_SUFFIX,
+    ".tpindex",
+    ".txt",
+    ".yaml",
+    ".yml",
 ];
 const SIDE_NAMES: &[&str] = &["checkpoint", "LICENSE", "README"];
 
@@ -42,8 +59,7 @@ impl ShardName {
             number: before[base.len()..].parse().ok()?,
             digits: before.len() - base.len(),
             count: after[..after.len() - suffix.len()].to_owned(),
-            // Shards that were compressed one by one are still one set.
-            suffix: suffix.trim_end_matches(".gz").to_owned(),
+            suffix: suffix.to_owned(),
         })
     }
 
@@ -57,7 +73,9 @@ pub fn incomplete_sets(files: &[Location]) -> Vec<Error> {
     let mut sets: BTreeMap<Location, Vec<ShardName>> = BTreeMap::new();
     for file in files {
         if let Some(shard) = ShardName::parse(file).filter(|shard| shard.count.parse::<u64>().is_ok()) {
-            sets.entry(file.with_name(format!("{}*{}", shard.base, shard.suffix))).or_default().push(shard);
+            // Shards that were compressed one by one are still one set.
+            let pattern = format!("{}*{}", shard.base, shard.suffix.trim_end_matches(".gz"));
+            sets.entry(file.with_name(pattern)).or_default().push(shard);
         }
     }
     sets.iter().filter_map(|(pattern, shards)| check_set(pattern, shards)).collect()

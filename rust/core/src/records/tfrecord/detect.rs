@@ -9,6 +9,8 @@ use crate::{Cause, Error, Kind, Result};
 
 /// A file whose first header is unsound is searched this far for another, before it is called foreign.
 const SEARCHED_BYTES: u64 = 64 << 20;
+const COMPRESSED_SUFFIXES: &[&str] =
+    &[".bz2", ".gz", ".gzip", ".lz4", ".snappy", ".xz", ".z", ".zlib", ".zst", ".zz"];
 
 /// Two bytes make a zlib header by chance too often, so what they inflate to has to fit as well.
 pub fn detect(source: &Source) -> Result<Option<Compression>> {
@@ -50,18 +52,42 @@ pub fn has_header_within(source: &Source, compression: Option<Compression>, dist
         return Ok(frame::starts_like_records(&source.head(HEADER)?));
     }
     let mut stream = Stream::new(source, compression)?;
-    match frame::seek_header(&mut stream, distance) {
+    match seek_own_header(&mut stream, distance) {
         Err(error) if error.is_about_content() => Ok(false),
         found => found,
     }
 }
 
-/// Whether its name says that it holds TFRecords, as `train.tfrecord-00003-of-00016.gz` does.
+/// An archive may hold records, but is no file of them.
+fn seek_own_header(stream: &mut Stream, distance: u64) -> Result<bool> {
+    if frame::starts_like_records(stream.peek(HEADER)?) {
+        return Ok(true);
+    }
+    let is_foreign = match stream.peek(foreign::HEAD_BYTES) {
+        Ok(head) => foreign::identify(head).is_some(),
+        Err(error) if error.is_about_content() => false,
+        Err(error) => return Err(error),
+    };
+    Ok(!is_foreign && frame::seek_header(stream, distance)?)
+}
+
+/// Whether its name says that it holds TFRecords, as `train.tfrecord-00003-of-00016.gz` does. A suffix
+/// of another kind says otherwise, as in `make_tfrecords.py`.
 pub fn is_named_as_records(path: &Path) -> bool {
-    let name = path.file_name().map(|name| name.to_string_lossy().to_lowercase());
+    let Some(name) = path.file_name() else { return false };
+    let name = name.to_string_lossy().to_lowercase();
+    let name = COMPRESSED_SUFFIXES.iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(&name);
     let is_telling =
-        |word: &str| matches!(word, "tfrecord" | "tfrecords" | "tfrec" | "tfr" | "record" | "records");
-    name.is_some_and(|name| name.split(['.', '-']).any(is_telling) || name.contains("tfrecord"))
+        |word: &str| matches!(word, "tfrec" | "tfr" | "record" | "records") || word.contains("tfrecord");
+    let names_a_kind = |suffix: &str| {
+        suffix.starts_with(char::is_alphabetic)
+            && suffix.len() <= 7
+            && suffix.chars().all(char::is_alphanumeric)
+    };
+    match name.rsplit_once('.') {
+        Some((_, suffix)) if names_a_kind(suffix) => is_telling(suffix),
+        _ => name.split(['.', '-']).any(is_telling),
+    }
 }
 
 /// Says which record an error is about. If it is the first, the file may be of another kind altogether.
