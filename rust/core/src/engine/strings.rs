@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use super::plan::{Part, Plan};
+use super::verify::hold_encoded;
 use crate::Result;
 use crate::catalog::{Encoding, Stored};
 use crate::codec::strings::{put_checked_length, split_after_lengths};
@@ -29,6 +30,7 @@ impl Strings {
 impl Plan<'_> {
     pub fn strings(&self, verify: bool) -> Result<Strings> {
         let mut strings = Strings { pieces: Vec::new(), elements: zeroed(self.elements() as usize)? };
+        let _pinned = hold_encoded(self.parts.iter().map(|part| part.stored))?;
         for (number, part) in self.parts.iter().enumerate() {
             interrupt::check()?;
             let (bytes, start, spans) = part.stored.context(&self.entry.name, part.strings(verify))?;

@@ -38,9 +38,12 @@ pub(super) fn hold_encoded<'a>(pieces: impl Iterator<Item = &'a Stored>) -> Resu
         let takes_passes = match &stored.encoding {
             Encoding::Varints(points) => points.get().is_none(),
             Encoding::Message { decoded, .. } => decoded.get().is_none(),
+            // `convert` reads strings first, and its read-ahead for the numbers beside them then finds these.
+            Encoding::BundleStrings { spans, .. } => spans.get().is_none(),
             _ => false,
         };
-        if takes_passes && stored.source.handle()?.costs().is_slow() {
+        // Whoever reads a missing shard hears of it then.
+        if takes_passes && stored.source.handle().is_ok_and(|handle| handle.costs().is_slow()) {
             let range = stored.pending().map_or(&stored.range, |checksum| &checksum.range);
             requests.push(Request { source: &stored.source, range: range.clone() });
         }
