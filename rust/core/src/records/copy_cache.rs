@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use crate::Result;
-use crate::io::{CHUNK_BYTES, Output, Source, Stream};
+use crate::io::{CHUNK_BYTES, Compression, Output, Source, Stream};
 use crate::store::local::Lock;
 use crate::store::{Condition, Location, Status};
 
@@ -37,7 +37,7 @@ impl CachedCopy {
     }
 
     /// Of the threads and processes that ask at once, one makes it and the others wait.
-    pub fn make(&self, open: impl FnOnce() -> Result<Stream>) -> Result<Arc<Source>> {
+    pub fn make(&self, original: &Source, compression: Option<Compression>) -> Result<Arc<Source>> {
         // This also makes the folder, which the lock needs.
         let mut output = Output::create(&self.location, true)?;
         let lock_name = format!(".{}.lock", self.location.name().display());
@@ -45,7 +45,8 @@ impl CachedCopy {
         if let Some(copy) = self.find()? {
             return Ok(copy);
         }
-        let mut stream = open()?;
+        original.require_unchanged()?;
+        let mut stream = Stream::new(original, compression)?;
         loop {
             let bytes = stream.peek(CHUNK_BYTES)?;
             if bytes.is_empty() {
@@ -55,6 +56,8 @@ impl CachedCopy {
             let len = bytes.len() as u64;
             stream.skip(len)?;
         }
+        // Otherwise new bytes would be kept under the name of the old version.
+        original.require_unchanged()?;
         output.finish()?.publish(Condition::Always)?;
         Source::file(&self.location, self.mmap)
     }

@@ -130,7 +130,7 @@ impl RecordFile {
         }
         match (self.cached_copy(), self.compression()?) {
             (_, None) if !self.source.is_remote() => Ok(self.source.clone()),
-            (Some(copy), compression) => copy.make(|| Stream::new(&self.source, compression)),
+            (Some(copy), compression) => copy.make(&self.source, compression),
             (None, Some(compression)) => Ok(compression.inflated(&self.source)),
             (None, None) => Ok(self.source.clone()),
         }
