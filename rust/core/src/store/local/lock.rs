@@ -23,17 +23,29 @@ impl Lock {
             let Ok(file) = created.or_else(|_| File::open(path)) else {
                 return Ok(Self { path: path.to_owned(), file: None });
             };
+            let mut has_waited = false;
             while let Err(TryLockError::WouldBlock) = file.try_lock() {
+                has_waited = true;
                 interrupt::pause()?;
             }
             // The last holder removed this file before it let go, so the lock is now on another.
             let is_removed = file.metadata().is_ok_and(|metadata| sys::is_unlinked(&metadata));
-            if !is_removed {
+            // NFS renames an open file instead. Some FUSE mounts never give one file the same number
+            // twice, so asking this only after a wait keeps the loop from going on for ever.
+            let is_renamed = has_waited && !leads_to(path, &file);
+            if !is_removed && !is_renamed {
                 return Ok(Self { path: path.to_owned(), file: Some(file) });
             }
             // Closing is not enough: a child forked meanwhile shares the lock.
             let _ = file.unlock();
         }
+    }
+}
+
+fn leads_to(path: &Path, file: &File) -> bool {
+    match (path.metadata(), file.metadata()) {
+        (Ok(named), Ok(opened)) => sys::identity(&named) == sys::identity(&opened),
+        _ => false,
     }
 }
 
