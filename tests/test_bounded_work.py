@@ -94,7 +94,7 @@ def test_ctrl_c_stops_a_gather_before_its_end(features, many_examples):
         def read_so_far():
             return int(next(line for line in open("/proc/self/io") if "syscr" in line).split()[1])
         records = tp.TFRecords(sys.argv[1], {FEATURES[features]}, mmap=False)
-        numbers = np.random.default_rng(0).integers(len(records), size=20_000_000)
+        numbers = np.random.default_rng(0).integers(len(records), size=5_000_000)
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         signal.setitimer(signal.ITIMER_REAL, 0.1)
         before = read_so_far()
@@ -102,11 +102,11 @@ def test_ctrl_c_stops_a_gather_before_its_end(features, many_examples):
             records[numbers]
         except KeyboardInterrupt:
             after = read_so_far()
-            records[numbers[:1_000_000]]
-            print((after - before) / (read_so_far() - after))
+            records[numbers[:100_000]]
+            print((after - before) / (read_so_far() - after) * 100_000 / len(numbers))
     """
-    millions_gathered = float(python(code, many_examples))
-    assert millions_gathered < 10
+    share_gathered = float(python(code, many_examples))
+    assert share_gathered < 0.5
 
 
 @pytest.mark.parametrize("call", ["convert", "diff"])
