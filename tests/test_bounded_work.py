@@ -68,6 +68,8 @@ except MemoryError:
     [
         "bytearray(200_000_000)",
         "{'x': bytes(200_000_000)}",
+        "{'x': np.zeros(50_000_000, np.float32)}",
+        "{'x': np.full(12_000_000, -1)}",
     ],
 )
 def test_a_record_too_large_for_memory_does_not_abort(record, path):
