@@ -1,22 +1,27 @@
 """Batches of records in a shuffled order that ranks share out and that resumes exactly."""
 
 from collections.abc import Callable, Generator, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from .. import _native
 from .._common import arguments
-from .._common.dtypes import Array
 from .._common.errors import InvalidArgumentError, UnimplementedError, warn
 from .readers import FixedLengthRecords, Records, TFRecords
+from .sampler import SamplerMethod, _Sampler
 
 _STATE_VERSION = 1
 _UINT64_MAX = 2**64 - 1
 
+_Produce: TypeAlias = Callable[[_native.Schedule], Generator[Any, None, None]]
+
 
 class _Progress:
     """How far one iteration has come. A position counts the records dealt to all ranks together."""
+
+    is_outdated = False
+    """Whether a sampler has named another epoch since, which an unread iteration then follows."""
 
     def __init__(self, start: int = 0) -> None:
         self.start = start
@@ -95,24 +100,28 @@ class Loader:
     def __iter__(self) -> Iterator[Any]:
         return self._iterate(self._batches)
 
-    def sampler(self) -> "_Sampler":
+    @SamplerMethod
+    def sampler(self) -> _Sampler:
         """This rank's index arrays, for `DataLoader(records, sampler=..., batch_size=None)`."""
         return _Sampler(self)
 
-    def _iterate(self, produce: Callable[[_native.Schedule], Generator[Any, None, None]]) -> Iterator[Any]:
+    def _iterate(self, produce: _Produce) -> Iterator[Any]:
         if self._shuffle and self._window is None and self._records._records.inflates_repeatedly():
             warn(
                 "a global shuffle of this much compressed data inflates files again and again: "
                 "pass window= to the loader, or cache_dir= to the records"
             )
         self._progress = _Progress(self._next_start)
-        batches = produce(self._schedule(self._next_start))
-        return self._track(self._progress, batches)
+        return self._track(self._progress, self._schedule(self._next_start), produce)
 
-    def _track(self, progress: _Progress, batches: Generator[Any, None, None]) -> Iterator[Any]:
+    def _track(self, progress: _Progress, schedule: _native.Schedule, produce: _Produce) -> Iterator[Any]:
+        if progress.is_outdated:
+            yield from self._iterate(produce)
+            return
         # A DataLoader makes iterators that it never reads, so a loaded position is kept until the first read.
         if progress is self._progress:
             self._next_start = 0
+        batches = produce(schedule)
         try:
             for batch in batches:
                 progress.steps += 1
@@ -201,19 +210,3 @@ class Loader:
             # With a window, the order depends on the number of ranks. Without one, it does not.
             "world_size": None if self._window is None else self._world_size,
         }
-
-
-class _Sampler:
-    def __init__(self, loader: Loader) -> None:
-        self._loader = loader
-
-    def __iter__(self) -> Iterator[Array]:
-        return self._loader._iterate(_index_arrays)
-
-    def __len__(self) -> int:
-        return len(self._loader)
-
-
-def _index_arrays(schedule: _native.Schedule) -> Generator[Array, None, None]:
-    for step in range(schedule.steps()):
-        yield schedule.indices(step)
