@@ -1,5 +1,6 @@
 """A Loader's order as a sampler, in the form that torch's DataLoader and the trainers look for."""
 
+import sys
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any, Protocol
 
@@ -31,6 +32,31 @@ class _Sampler:
     def __init__(self, loader: _Loader) -> None:
         self._loader = loader
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Makes the sampler of one rank among several pass for torch's `DistributedSampler`.
+
+        Lightning shares any other sampler out among the ranks, which is right only for a Loader of
+        one rank. A real base class would need torch to be imported here.
+        """
+        module = sys.modules.get("torch.utils.data.distributed")
+        if module is None or self._loader._world_size == 1:
+            return _Sampler
+        distributed_sampler: type = module.DistributedSampler
+        return distributed_sampler
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # By default, pickle would go by `__class__`.
+        return _Sampler, (self._loader,)
+
+    @property
+    def rank(self) -> int:
+        return self._loader._rank
+
+    @property
+    def num_replicas(self) -> int:
+        return self._loader._world_size
+
     def __iter__(self) -> Iterator[Array]:
         return self._loader._iterate(_index_arrays)
 
@@ -45,6 +71,21 @@ class _Sampler:
         if self._loader._progress is not progress:
             progress.is_outdated = True
 
+    def state_dict(self) -> dict[str, Any]:
+        """The Loader's state, after the index arrays that were handed out."""
+        return self._loader.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """As `Loader.load_state_dict`, but the end of an epoch does not undo a move to a later one."""
+        loader = self._loader
+        named_epoch = loader._epoch
+        is_unread = loader._progress.steps == 0
+        loader.load_state_dict(state)
+        # StatefulDataLoader loads only once it is iterated, which is after its user's `set_epoch`.
+        is_at_end = loader._schedule(state["position"]).steps() == 0
+        if is_unread and is_at_end and named_epoch > loader._epoch:
+            loader.set_epoch(named_epoch)
+
 
 class SamplerMethod:
     """Decorates `Loader.sampler`, so that `loader.sampler.set_epoch` exists too.
@@ -54,6 +95,10 @@ class SamplerMethod:
 
     def __init__(self, method: Callable[[Any], _Sampler]) -> None:
         self._method = method
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        # Lightning reads this attribute of any validation loader that has a `sampler`.
+        owner.batch_sampler = None  # type: ignore[attr-defined]
 
     def __get__(self, loader: Any, owner: type | None = None) -> Callable[[], _Sampler]:
         if loader is None:
