@@ -1,10 +1,10 @@
 """Storage plug-ins for `torch.distributed.checkpoint`."""
 
 import dataclasses
-import glob
 import io
-import os
 import warnings
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -30,13 +30,13 @@ from torch.futures import Future
 
 from .. import _native
 from .._common import arguments
-from .._common.arguments import Path, Paths
+from .._common.arguments import Path, Paths, StorageOptions
 from .._common.errors import DataLossError, InvalidArgumentError, UnimplementedError
 from .._common.indexing import Axis
 from .._convert.training import NESTING
 from .._tensors import reader
 from .._tensors.writer import Writer, merge_shards
-from . import _nesting, _objects, _tensors
+from . import _filling, _nesting, _objects, _tensors
 
 
 def _done(result: Any) -> Future[Any]:
@@ -45,24 +45,26 @@ def _done(result: Any) -> Future[Any]:
     return future
 
 
-def _is_local(checkpoint_id: Path) -> bool:
-    return "://" not in os.fspath(checkpoint_id)
-
-
-def _local(path: Path) -> str:
-    if not _is_local(arguments.path(path)):
-        raise InvalidArgumentError("only file systems are supported")._at(os.fspath(path))
-    return arguments.path(path)
+def _is_location(checkpoint_id: Path) -> bool:
+    try:
+        arguments.location(checkpoint_id)
+    except InvalidArgumentError:
+        return False
+    return True
 
 
 class StorageWriter(storage.StorageWriter):
     """Makes `dcp.save` write one V2 checkpoint with prefix `path`, a shard a rank.
 
-    All ranks must see one file system. Nothing is published until every rank has finished, and an
-    existing checkpoint is never overwritten. `durable=False` skips the sync to disk.
+    All ranks must see one file system or store. Nothing is published until every rank has finished,
+    and an existing checkpoint is never overwritten. `durable=False` skips the sync to disk.
     """
 
-    def __init__(self, path: Path, *, durable: bool = True) -> None:
+    # Pickles of the first release have none.
+    _storage: Mapping[str, str] = MappingProxyType({})
+
+    def __init__(self, path: Path, *, durable: bool = True, storage_options: StorageOptions = None) -> None:
+        self._storage = arguments.storage(storage_options)
         self._durable = durable
         # Each rank's planner data. Only the coordinator has them.
         self._planner_data: list[Any] | None = None
@@ -71,7 +73,7 @@ class StorageWriter(storage.StorageWriter):
     def reset(self, checkpoint_id: Path | None = None) -> None:
         if checkpoint_id is not None:
             # An asynchronous save must not follow a change of folder. A final slash stays, and is refused.
-            self._path = os.path.join(os.getcwd(), _local(checkpoint_id)).removesuffix(".index")
+            self._path = arguments.location(checkpoint_id, self._storage).spelling.removesuffix(".index")
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         self._planner_data = None
@@ -85,14 +87,15 @@ class StorageWriter(storage.StorageWriter):
 
     def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
         # No rank has written yet, so whatever is there is from another save, perhaps of another size.
-        path = self._path
-        pattern = glob.escape(path)
-        if os.path.exists(f"{path}.index"):
+        prefix = arguments.location(self._path, self._storage)
+        path = prefix.path
+        present = [file.path for file in prefix.checkpoint_files()]
+        if f"{path}.index" in present:
             raise InvalidArgumentError(
                 f"{path} is a complete checkpoint: save under another path, "
                 f"or remove {path}.index and {path}.data-*"
             )
-        if glob.glob(f"{pattern}.data-*-of-*") or glob.glob(f"{pattern}.part-*-of-*"):
+        if any(file.startswith((f"{path}.data-", f"{path}.part-")) for file in present):
             raise InvalidArgumentError(
                 f"an earlier save did not finish: remove {path}.data-* and {path}.part-*"
             )
@@ -101,8 +104,14 @@ class StorageWriter(storage.StorageWriter):
 
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[storage.WriteResult]]:
         results = []
-        shard = plan.storage_data
-        with Writer(self._path, format="checkpoint-v2", shard=shard, durable=self._durable) as writer:
+        writer = Writer(
+            self._path,
+            format="checkpoint-v2",
+            shard=plan.storage_data,
+            durable=self._durable,
+            storage_options=self._storage,
+        )
+        with writer:
             for item in plan.items:
                 size = _write_item(writer, item, planner.resolve_data(item))
                 results.append(storage.WriteResult(index=item.index, size_in_bytes=size, storage_data=None))
@@ -121,11 +130,11 @@ class StorageWriter(storage.StorageWriter):
         return _nesting.collect([merged, *self._planner_data])
 
     def finish(self, metadata: Metadata, results: list[list[storage.WriteResult]]) -> None:
-        merge_shards(self._path)
+        merge_shards(self._path, storage_options=self._storage)
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: Path) -> bool:
-        return _is_local(checkpoint_id)
+        return _is_location(checkpoint_id)
 
 
 def _write_item(writer: Writer, item: WriteItem, data: torch.Tensor | io.BytesIO) -> int:
@@ -155,8 +164,19 @@ class StorageReader(storage.StorageReader):
     that fails or is interrupted while it copies leaves the tensors zeroed.
     """
 
-    def __init__(self, path: Paths, *, mmap: bool = True, allow_pickle: bool = False) -> None:
+    # Pickles of the first release have none.
+    _storage: Mapping[str, str] = MappingProxyType({})
+
+    def __init__(
+        self,
+        path: Paths,
+        *,
+        mmap: bool = True,
+        allow_pickle: bool = False,
+        storage_options: StorageOptions = None,
+    ) -> None:
         self._path = path
+        self._storage = arguments.storage(storage_options)
         self._mmap = mmap
         self._allow_pickle = allow_pickle
         self._file: reader.TensorFile | None = None
@@ -165,15 +185,21 @@ class StorageReader(storage.StorageReader):
     def reset(self, checkpoint_id: Path | None = None) -> None:
         self._file = None
         if checkpoint_id is not None:
-            self._path = _local(checkpoint_id)
+            self._path = arguments.path(checkpoint_id)
+
+    def _open(self) -> reader.TensorFile:
+        if self._file is None:
+            self._file = reader.open(self._path, mmap=self._mmap, storage_options=self._storage)
+        return self._file
 
     def read_metadata(self) -> Metadata:
-        self._file = reader.open(self._path, mmap=self._mmap)
+        self.reset()
+        source = self._open()._reader
         entries: dict[str, TensorStorageMetadata | BytesStorageMetadata] = {}
-        for name in self._file:
+        for name in source.names():
             if name == NESTING:
                 continue
-            dtype_name, shape = self._file._reader.describe(name)
+            dtype_name, shape = source.describe(name)
             dtype = _tensors.torch_dtype(dtype_name)
             size = torch.Size(shape)
             if dtype is None:
@@ -184,7 +210,7 @@ class StorageReader(storage.StorageReader):
             chunks = [ChunkStorageMetadata(torch.Size([0] * len(shape)), size)]
             entries[name] = TensorStorageMetadata(TensorProperties(dtype), size, chunks)
         try:
-            paths = _nesting.read(self._file._reader)
+            paths = _nesting.read(source)
         except DataLossError as error:
             # A load into a state dict needs no nesting, and may need nothing else of the damaged shard.
             warnings.warn(f"the nesting of the names is lost: {error}", RuntimeWarning, stacklevel=2)
@@ -202,8 +228,9 @@ class StorageReader(storage.StorageReader):
 
     def prepare_global_plan(self, plans: list[LoadPlan]) -> list[LoadPlan]:
         if self._may_lack_nesting and not any(plan.items for plan in plans):
+            path = self._open()._reader.path
             warnings.warn(
-                f"{self._path}: nothing is loaded. The file does not say how its names were nested, which "
+                f"{path}: nothing is loaded. The file does not say how its names were nested, which "
                 "load_sharded_optimizer_state_dict and a choice by outer key need: "
                 "pass dcp.load a state dict to fill",
                 RuntimeWarning,
@@ -212,8 +239,7 @@ class StorageReader(storage.StorageReader):
         return plans
 
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
-        file = reader.open(self._path, mmap=self._mmap) if self._file is None else self._file
-        source = file._reader
+        source = self._open()._reader
         self._file = None
         # Another planner may hand out one staging buffer again and again.
         may_batch = getattr(planner, "supports_batched_resolve", type(planner) is DefaultLoadPlanner)
@@ -237,37 +263,22 @@ class StorageReader(storage.StorageReader):
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: Path) -> bool:
-        return _is_local(checkpoint_id)
-
-
-def _is_plain_memory(tensor: torch.Tensor) -> bool:
-    """Whether writing the tensor's memory is all that `copy_` would do. A subclass may do more."""
-    if type(tensor) is not torch.Tensor:
-        return False
-    return tensor.is_cpu and tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
+        return _is_location(checkpoint_id)
 
 
 def _fill(source: _native.Reader, items: list[ReadItem], planner: LoadPlanner) -> None:
-    """Reads straight into the tensors that allow it, all in one call, and copies into the others."""
     targets = [planner.resolve_tensor(item).detach() for item in items]
-    direct = []
+    requests = []
     for item, target in zip(items, targets, strict=True):
         name = item.storage_index.fqn
         if target.shape != item.lengths:
             raise InvalidArgumentError(
                 f"tensor {name!r}: {tuple(item.lengths)} does not fit {tuple(target.shape)}"
             )
-        if not target.numel():
-            continue
         axes: list[Axis] = [
             (at, 1, count, False) for at, count in zip(item.storage_offsets, item.lengths, strict=True)
         ]
-        if _is_plain_memory(target) and target.dtype == _tensors.torch_dtype(source.describe(name)[0]):
-            direct.append((name, axes, _tensors.to_array(name, target)))
-            # Autograd cannot see our writes, which happen even if the read fails.
-            torch.autograd.graph.increment_version(target)
-        else:
-            target.copy_(_tensors.from_array(source.read(name, axes)))
-    source.read_into(direct, one_pass=True)
+        requests.append(_filling.Request(name, axes, target))
+    _filling.fill(source, requests)
     for item, target in zip(items, targets, strict=True):
         planner.commit_tensor(item, target)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .._common import arguments, dtypes
-from .._common.arguments import Path, Paths
+from .._common.arguments import Path, Paths, StorageOptions
 from .._common.dtypes import Array
 from .._common.errors import InvalidArgumentError, UnimplementedError
 from .._convert.training import NESTING
@@ -20,6 +20,14 @@ _DTYPES = {name: dtype for dtype, name in _NAMES.items()}
 # bfloat16 and float8 cross over as integers of their size.
 _CARRIERS = {1: torch.uint8, 2: torch.int16}
 _MOST_SHOWN = 5
+
+
+def first_few(texts: Iterable[str]) -> str:
+    """A list for a message."""
+    shown = list(texts)
+    if len(shown) > _MOST_SHOWN:
+        shown = [*shown[:_MOST_SHOWN], "..."]
+    return ", ".join(shown)
 
 
 def torch_dtype(name: str) -> torch.dtype | None:
@@ -82,13 +90,19 @@ def from_array(array: Array) -> torch.Tensor:
 
 
 def load(
-    path: Paths, names: Iterable[str] | None = None, *, device: torch.device | str | int = "cpu"
+    path: Paths,
+    names: Iterable[str] | None = None,
+    *,
+    device: torch.device | str | int = "cpu",
+    verify: bool = True,
+    mmap: bool = True,
+    storage_options: StorageOptions = None,
 ) -> dict[str, torch.Tensor]:
     """Reads tensors from any file that `tensorpack_rs.open` reads. Each is safe to modify.
 
     Without `names`, tensors that torch has no dtype for, such as strings, are left out with a warning.
     """
-    with reader.open(path) as file:
+    with reader.open(path, verify=verify, mmap=mmap, storage_options=storage_options) as file:
         source = file._reader
         if names is None:
             listed = [name for name in file if name != NESTING]
@@ -100,10 +114,8 @@ def load(
             if torch_dtype(dtype) is None:
                 foreign[name] = dtype
         if foreign:
-            shown = [f"{name!r} ({dtype})" for name, dtype in foreign.items()]
-            if len(shown) > _MOST_SHOWN:
-                shown = [*shown[:_MOST_SHOWN], "..."]
-            message = f"{source.path}: torch has no dtype for {', '.join(shown)}"
+            shown = first_few(f"{name!r} ({dtype})" for name, dtype in foreign.items())
+            message = f"{source.path}: torch has no dtype for {shown}"
             if names is not None:
                 raise UnimplementedError(message)
             warnings.warn(f"{message}: left out", RuntimeWarning, stacklevel=2)
@@ -120,6 +132,7 @@ def save(
     format: str | None = None,
     durable: bool = True,
     tf_exact: bool = False,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Like `tensorpack_rs.save`, for a flat dict of tensors. Tied tensors are each saved in full."""
 
@@ -131,10 +144,14 @@ def save(
     state_dict = arguments.mapping("state_dict", state_dict)
     if not any(map(_needs_copy, state_dict.values())):
         arrays = {name: plain(name, value) for name, value in state_dict.items()}
-        writer.save(path, arrays, format=format, durable=durable, tf_exact=tf_exact)
+        writer.save(
+            path, arrays, format=format, durable=durable, tf_exact=tf_exact, storage_options=storage_options
+        )
         return
     # Only one tensor's copy is in memory at a time.
-    with writer.Writer(path, format=format, durable=durable, tf_exact=tf_exact) as file:
+    with writer.Writer(
+        path, format=format, durable=durable, tf_exact=tf_exact, storage_options=storage_options
+    ) as file:
         for name, value in state_dict.items():
             file.add(name, plain(name, value))
 
