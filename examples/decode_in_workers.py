@@ -1,33 +1,30 @@
-"""Decodes records in DataLoader workers, in the order of a Loader, and resumes in mid-epoch.
+"""Decodes records in worker processes, and resumes in mid-epoch.
 
 python examples/decode_in_workers.py
 """
 
+import itertools
 import tempfile
 import zlib
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader
 
 import tensorpack_rs as tp
+import tensorpack_rs.torch as tpt
 
 FEATURES = {"image": tp.Feature("bytes", ()), "label": tp.Feature("int64", ())}
 
 
-def decode(batch: dict[str, np.ndarray]) -> tuple[torch.Tensor, torch.Tensor]:
+def decode(batch: dict) -> tuple[torch.Tensor, torch.Tensor]:
     """Runs in a worker, which has read the batch itself. A real one would decode JPEG here."""
     images = [np.frombuffer(zlib.decompress(image), np.uint8).reshape(32, 32, 3) for image in batch["image"]]
-    return torch.from_numpy(np.stack(images)), torch.from_numpy(batch["label"])
+    return torch.from_numpy(np.stack(images)), batch["label"]
 
 
-def pipeline(path: Path) -> tuple[tp.Loader, DataLoader]:
-    records = tp.TFRecords(path, FEATURES)
-    loader = tp.Loader(records, 20, shuffle=True)
-    return loader, DataLoader(
-        records, sampler=loader.sampler(), batch_size=None, collate_fn=decode, num_workers=2
-    )
+def pipeline(path: Path) -> tpt.DataLoader:
+    return tpt.DataLoader(tp.TFRecords(path, FEATURES), 20, shuffle=True, transform=decode, num_workers=2)
 
 
 def main(path: Path) -> None:
@@ -36,17 +33,15 @@ def main(path: Path) -> None:
             writer.write({"image": zlib.compress(bytes([label]) * 3072), "label": label})
 
     seen = []
-    loader, batches = pipeline(path)
-    for consumed, (_, labels) in enumerate(batches, start=1):
+    loader = pipeline(path)
+    for _, labels in itertools.islice(loader, 3):
         seen += labels.tolist()
-        if consumed == 3:
-            break
-    # The DataLoader has asked for more batches than it has handed out, so say how many were used.
-    state = loader.state_dict(consumed=consumed)
+    # The workers are further ahead, but the state counts only the batches that were handed out.
+    state = loader.state_dict()
 
-    loader, batches = pipeline(path)
+    loader = pipeline(path)
     loader.load_state_dict(state)
-    for images, labels in batches:
+    for images, labels in loader:
         assert (images[:, 0, 0, 0] == labels).all()
         seen += labels.tolist()
     print(f"{len(seen)} records, {len(set(seen))} of them different")

@@ -1,6 +1,7 @@
-"""PyTorch tensors, and storage for `torch.distributed.checkpoint`. This needs the `torch` extra."""
+"""PyTorch's tensors, data loading and checkpoints. This needs the `torch` extra."""
 
+from ._data_loader import DataLoader
 from ._storage import StorageReader, StorageWriter
 from ._tensors import load, save
 
-__all__ = ["StorageReader", "StorageWriter", "load", "save"]
+__all__ = ["DataLoader", "StorageReader", "StorageWriter", "load", "save"]

@@ -1,0 +1,200 @@
+"""Batches of torch tensors, in the form that a trainer can take as it is."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+import torch.distributed as dist
+import torch.utils.data
+
+from .._common.errors import InvalidArgumentError
+from .._records.loader import Loader
+from . import _tensors
+
+_Transform: TypeAlias = Callable[[Any], Any]
+
+_REFUSED_OPTIONS = {
+    "sampler": "shuffle, seed and window choose the order",
+    "batch_sampler": "shuffle, seed and window choose the order",
+    "collate_fn": "pass transform, which gets a whole batch",
+    "drop_last": 'pass tail="drop"',
+}
+
+
+class _Count:
+    """The batches that one iteration has handed to its user."""
+
+    def __init__(self) -> None:
+        self.batches = 0
+
+
+class DataLoader:
+    """This rank's batches of `records` as torch tensors, in the order of `tensorpack_rs.Loader`.
+
+    Without `rank` and `world_size` it asks the process group, which need not exist until the first
+    use. `transform` gets each batch, in a worker if there are any. `torch_options`, such as
+    `persistent_workers`, go to torch's DataLoader. A finished iteration moves it to the next epoch.
+
+    It is no subclass of torch's DataLoader, since trainers rebuild those and share them out again.
+    """
+
+    # Lightning reads this attribute of any validation loader that has a `sampler`.
+    batch_sampler = None
+
+    def __init__(
+        self,
+        records: Any,
+        batch_size: int,
+        *,
+        shuffle: bool = False,
+        seed: int = 0,
+        window: int | None = None,
+        tail: str = "pad",
+        rank: int | None = None,
+        world_size: int | None = None,
+        transform: _Transform | None = None,
+        num_workers: int = 0,
+        pin_memory: bool = False,
+        **torch_options: Any,
+    ) -> None:
+        _check_options(transform, torch_options)
+        if rank is None and world_size == 1:
+            rank = 0
+        if (rank is None) != (world_size is None):
+            raise InvalidArgumentError("give both rank and world_size, or neither")
+        self._follows_group = rank is None
+        self._records = records
+        self._num_workers = num_workers
+        self._make_loader = functools.partial(
+            Loader, records, batch_size, shuffle=shuffle, seed=seed, window=window, tail=tail
+        )
+        self._make_batches = functools.partial(
+            torch.utils.data.DataLoader,
+            batch_size=None,
+            collate_fn=functools.partial(_prepare, transform),
+            num_workers=num_workers,
+            pin_memory=pin_memory,
+            **torch_options,
+        )
+        self._count = _Count()
+        if rank is None or world_size is None:
+            self._place(0, 1)
+        else:
+            self._place(rank, world_size)
+
+    def _place(self, rank: int, world_size: int) -> None:
+        self._loader = self._make_loader(rank=rank, world_size=world_size)
+        if self._num_workers:
+            self._batches = self._make_batches(self._records, sampler=self._loader.sampler())
+        else:
+            self._batches = self._make_batches(_Prefetched(self._loader))
+
+    def _follow_group(self) -> None:
+        """Lightning starts the process group only after it was given the loader."""
+        if not (self._follows_group and dist.is_available() and dist.is_initialized()):
+            return
+        rank = dist.get_rank()
+        world_size = dist.get_world_size()
+        if (rank, world_size) == (self._loader._rank, self._loader._world_size):
+            return
+        before = self._loader
+        self._place(rank, world_size)
+        self._count = _Count()
+        self._loader.set_epoch(before._epoch)
+        if before._next_start:
+            self._loader.load_state_dict(before.state_dict(consumed=0))
+
+    def __len__(self) -> int:
+        """This rank's batches in a whole epoch."""
+        self._follow_group()
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        # Nothing starts before the first read: when Lightning resumes, it names the epoch after `iter`.
+        self._follow_group()
+        count = _Count()
+        self._count = count
+        for batch in self._batches:
+            count.batches += 1
+            yield batch
+        if self._count is count:
+            self.set_epoch(self.epoch + 1)
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that is under way, or else the next one."""
+        return self._loader._epoch
+
+    @property
+    def sampler(self) -> "_EpochSetter":
+        """Where Lightning looks for `set_epoch`."""
+        return _EpochSetter(self.set_epoch)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the order of the next iteration. The same epoch again keeps a loaded position."""
+        before = self.epoch
+        self._loader.set_epoch(epoch)
+        if self.epoch != before:
+            self._count = _Count()
+
+    def state_dict(self) -> dict[str, Any]:
+        """A Loader's state after the batches that were handed out, however far the workers are ahead."""
+        self._follow_group()
+        return self._loader.state_dict(consumed=self._count.batches)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next iteration go on from `state`, also under another `world_size` or `batch_size`."""
+        self._follow_group()
+        self._loader.load_state_dict(state)
+        self._count = _Count()
+
+
+class _EpochSetter:
+    def __init__(self, set_epoch: Callable[[int], None]) -> None:
+        self.set_epoch = set_epoch
+
+
+class _Prefetched(torch.utils.data.IterableDataset[Any]):
+    """Without workers, the Loader's native threads read ahead."""
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._loader)
+
+
+def _check_options(transform: object, torch_options: Mapping[str, Any]) -> None:
+    if transform is not None and not callable(transform):
+        raise InvalidArgumentError(f"transform is a function of a batch, not {type(transform).__name__}")
+    for option, advice in _REFUSED_OPTIONS.items():
+        if option in torch_options:
+            raise InvalidArgumentError(f"this DataLoader takes no {option}: {advice}")
+    if not torch_options.get("in_order", True):
+        raise InvalidArgumentError("with in_order=False, no state could say which batches were used")
+
+
+def _prepare(transform: _Transform | None, batch: Any) -> Any:
+    batch = _as_tensors(batch)
+    if transform is None:
+        return batch
+    return _as_tensors(transform(batch))
+
+
+def _as_tensors(value: Any) -> Any:
+    """Arrays of numbers become tensors, and arrays of bytes become lists. A `Ragged` stays."""
+    if type(value) is dict:
+        return {key: _as_tensors(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_as_tensors(item) for item in value)
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.dtype == object:
+        return _as_tensors(value.tolist())
+    if _tensors.torch_dtype(value.dtype.name) is None:
+        return value
+    # torch takes neither read-only memory, negative strides nor the other byte order.
+    native = value.dtype.newbyteorder("=")
+    return _tensors.from_array(np.require(value, native, ["C", "W"]))
