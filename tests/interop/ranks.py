@@ -6,6 +6,7 @@ import time
 import warnings
 from pathlib import Path
 
+import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
@@ -14,7 +15,7 @@ from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict, se
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
 
 import tensorpack_rs as tp
-from tensorpack_rs.torch import StorageReader, StorageWriter
+from tensorpack_rs.torch import Checkpoints, StorageReader, StorageWriter
 
 
 def tensors():
@@ -82,6 +83,25 @@ def load_optimizer_without_template(path):
         assert load_sharded_optimizer_state_dict({}, "model", first_release) == {}
     if dist.get_rank() == 0:
         assert any("nothing is loaded" in str(warning.message) for warning in caught)
+
+
+def restore_a_run(path):
+    model, optimizer = trained(Shard(0), 2)
+    checkpoints = Checkpoints(path)
+    checkpoints.save(2, {"model": model, "optimizer": optimizer}, wait=False)
+    checkpoints.wait()
+
+    new_model, new_optimizer = trained(Shard(1), 0)
+    assert checkpoints.restore({"model": new_model, "optimizer": new_optimizer}) == 2
+    assert torch.equal(new_model["p"].full_tensor(), model["p"].full_tensor())
+    moment = new_optimizer.state[new_model["p"]]["exp_avg"]
+    assert moment.placements == (Shard(1),)
+    assert torch.equal(moment.full_tensor(), optimizer.state[model["p"]]["exp_avg"].full_tensor())
+
+    with pytest.raises(tp.InvalidArgumentError, match="different steps"):
+        checkpoints.save(3 + dist.get_rank(), {"model": model})
+    with pytest.raises(tp.NotFoundError, match="no step 3"):
+        checkpoints.restore({"model": model}, 3)
 
 
 def load_v1(path):

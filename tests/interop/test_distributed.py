@@ -1,40 +1,16 @@
 """Real processes over gloo, on loopback."""
 
 import json
-import os
-import signal
-import socket
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from interop.launch import run, torchrun
 
 import tensorpack_rs as tp
 from support import GOLDEN, ROOT, assert_same, listing
 
 RANKS = ROOT / "tests/interop/ranks.py"
-
-
-def run(command, succeeds=True):
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "OMP_NUM_THREADS": "1"}
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "env": environment}
-    with subprocess.Popen([sys.executable, *map(str, command)], **options) as process:
-        try:
-            printed = process.communicate(timeout=240)[0]
-        finally:
-            # torchrun passes this on to its ranks.
-            process.send_signal(signal.SIGTERM)
-    assert (process.returncode == 0) == succeeds, printed
-    return printed
-
-
-def torchrun(ranks, *arguments, succeeds=True):
-    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    return run(
-        ["-m", "torch.distributed.run", *rendezvous, f"--nproc-per-node={ranks}", *arguments], succeeds
-    )
 
 
 def test_four_ranks_save_by_rows_and_three_load_by_columns(path):
@@ -82,3 +58,21 @@ def test_an_interrupted_run_sees_each_record_once(tmp_path):
 
 def test_decoding_in_workers():
     assert "200 records, 200 of them different" in run([ROOT / "examples/decode_in_workers.py"])
+
+
+def test_a_run_restores_under_another_placement(tmp_path):
+    torchrun(2, RANKS, "restore_a_run", tmp_path)
+
+
+def test_thirty_kills_at_random_moments(tmp_path):
+    printed = run([ROOT / "tests/interop/killed_run.py", tmp_path, 30])
+    report = json.loads(printed.splitlines()[-1])
+    resumed = report["resumed"]
+    assert len(resumed) == 31 and resumed == sorted(resumed) and resumed[-1] > resumed[0]
+    assert report["kills that left files"] >= 5
+    expected = ["checkpoint"]
+    for step in (resumed[-1], resumed[-1] + 1):
+        expected += [f"step-{step}.{end}" for end in ("data-00000-of-00002", "data-00001-of-00002", "index")]
+    assert listing(tmp_path / "run") == sorted(expected)
+    latest = tf.train.latest_checkpoint(str(tmp_path / "run"))
+    assert (tf.train.load_variable(latest, "rank1") == resumed[-1] + 1).all()

@@ -1,8 +1,9 @@
 """PyTorch's tensors, data loading and checkpoints. This needs the `torch` extra."""
 
+from ._checkpoints import Checkpoints
 from ._data_loader import DataLoader
 from ._in_place import load_into
 from ._storage import StorageReader, StorageWriter
 from ._tensors import load, save
 
-__all__ = ["DataLoader", "StorageReader", "StorageWriter", "load", "load_into", "save"]
+__all__ = ["Checkpoints", "DataLoader", "StorageReader", "StorageWriter", "load", "load_into", "save"]
