@@ -162,8 +162,12 @@ def test_an_example_too_large_for_memory_is_an_error(path):
 
 def test_bad_features(path):
     for arguments, default in [
-        (["int32"], None),
-        (["int64", (-1,)], None),
+        (["complex64"], None),
+        (["int64", (2, -1)], None),
+        (["int64", (-1, 0)], None),
+        (["int64", (-2,)], None),
+        (["int64", (-1, 2)], [1, 2, 3]),
+        (["uint8", ()], 256),
         (["int64", ()], 0.5),
         (["bytes", 2], 1),
     ]:

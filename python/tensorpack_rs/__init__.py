@@ -12,8 +12,9 @@ from ._common.errors import (
 )
 from ._common.threads import set_threads
 from ._convert.api import convert
-from ._records.features import Feature, Ragged
+from ._records.features import Feature
 from ._records.loader import Loader
+from ._records.ragged import Ragged
 from ._records.readers import FixedLengthRecords, TFRecords
 from ._records.writer import TFRecordWriter
 from ._tensors.literal import PackedLiteralReader

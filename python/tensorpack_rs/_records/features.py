@@ -1,28 +1,35 @@
-"""The features of an Example: what to expect of one, and its values."""
+"""What to read of the features of an Example."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from .._common import arguments, dtypes, indexing
+from .._common import arguments, dtypes
 from .._common.dtypes import Array
-from .._common.errors import InvalidArgumentError, OutOfRangeError
-from .._common.values import as_array, numbers, strings
+from .._common.errors import InvalidArgumentError, brief
+from .._common.values import as_array
+from .feature_values import values_as
+from .ragged import Ragged as Ragged
 
-FeatureValues: TypeAlias = "Array | list[bytes]"
-
-_KINDS = {"int64": "int64", "float32": "float32", "string": "bytes"}
+# The dtypes that an Example's own three kinds of values convert to.
+_UNENCODED = {"bytes", "bool", "bfloat16", "float16", "float32", "float64", *dtypes.INTEGERS}
 
 
 class Feature:
     """What to read of one feature of an Example.
 
-    `dtype` is "int64", "float32" or "bytes". `shape=()` is one value a record, and `shape=None` any
-    number, which a batch holds as a `Ragged`. `default` stands in where the feature is absent.
-    `sequence=True` reads a SequenceExample's feature list, each of whose steps has `shape`.
+    `dtype` is "bytes", an integer or bool type for stored int64 values, or a float type for stored
+    float32 values. A value that it cannot hold exactly is an error. `shape=()` is one value a record.
+    `shape=None` is any number of values and `(-1, 4)` any number of rows, which a batch holds as a
+    `Ragged`. `default` stands in where the feature is absent. `sequence=True` reads a SequenceExample's
+    feature list, each of whose steps has `shape`. `encoding` reads an array that is stored as bytes:
+    "raw" for its little-endian elements, "zlib" for those compressed, and "tensor" for a TensorProto.
     """
+
+    # Pickles of the first release have none.
+    encoding: str | None = None
 
     def __init__(
         self,
@@ -31,29 +38,36 @@ class Feature:
         *,
         default: Any = None,
         sequence: bool = False,
+        encoding: str | None = None,
     ) -> None:
-        kind = _KINDS.get(dtypes.resolve(dtype))
-        if kind is None:
-            raise InvalidArgumentError(f'a feature\'s dtype is "int64", "float32" or "bytes", not {dtype!r}')
-        self.dtype = kind
-        self.shape = None if shape is None else arguments.integers("shape", shape)
+        name = dtypes.resolve(dtype)
+        self.dtype = "bytes" if name == "string" else name
+        if encoding not in (None, "raw", "zlib", "tensor"):
+            raise InvalidArgumentError(f'encoding is None, "raw", "zlib" or "tensor", not {brief(encoding)}')
+        if encoding is None and self.dtype not in _UNENCODED:
+            raise InvalidArgumentError(f"an Example stores no {self.dtype} values, except with an encoding")
+        if encoding in ("raw", "zlib") and self.dtype == "bytes":
+            raise InvalidArgumentError(f'encoding="{encoding}" needs the dtype of the array, not "bytes"')
+        self.shape = None if shape is None else _checked_shape(shape)
         self.default = default
         self.sequence = bool(sequence)
-        self._count = None if self.shape is None else math.prod(self.shape)
-        # A zero must not hide a dimension that is too large.
-        nonzero_dims = [dim for dim in self.shape or () if dim]
-        arguments.integer("a feature's size", math.prod(nonzero_dims), 0, 2**31)
-        self._default = None if default is None else self._filled(as_array(default))
+        self.encoding = encoding
+        self._default = None if default is None else values_as(self.dtype, self._filled(as_array(default)))
 
-    def _filled(self, default: Array) -> FeatureValues:
-        if self.shape is not None and default.shape != (self._count,):
-            try:
-                default = np.broadcast_to(default, self.shape)
-            except ValueError:
-                raise InvalidArgumentError(
-                    f"a default of {default.shape} does not fit {self.shape}"
-                ) from None
-        return values_as(self.dtype, default)
+    def _filled(self, default: Array) -> Array:
+        shape = self.shape
+        if shape is None:
+            return default
+        try:
+            is_ragged = shape[:1] == (-1,)
+            if default.ndim == 1 and (is_ragged or len(default) == math.prod(shape)):
+                return default.reshape(shape)
+            if is_ragged:
+                rows = len(default) if default.ndim == len(shape) else 1
+                return np.broadcast_to(default, (rows, *shape[1:]))
+            return np.broadcast_to(default, shape)
+        except ValueError:
+            raise InvalidArgumentError(f"a default of {default.shape} does not fit {shape}") from None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Feature) and self._key() == other._key()
@@ -62,8 +76,13 @@ class Feature:
         return hash(self._key())
 
     def _key(self) -> tuple[Any, ...]:
-        default = None if self._default is None else tuple(self._default)
-        return self.dtype, self.shape, self.sequence, default
+        default: object = self._default
+        if isinstance(default, np.ndarray):
+            # As bytes, a NaN equals itself.
+            default = default.tobytes()
+        elif isinstance(default, list):
+            default = tuple(default)
+        return self.dtype, self.shape, self.sequence, self.encoding, default
 
     def __repr__(self) -> str:
         parts = [f'"{self.dtype}"']
@@ -73,88 +92,36 @@ class Feature:
             parts.append(f"default={self.default!r}")
         if self.sequence:
             parts.append("sequence=True")
+        if self.encoding is not None:
+            parts.append(f'encoding="{self.encoding}"')
         return f"Feature({', '.join(parts)})"
 
 
-def values_as(kind: str, array: Array) -> FeatureValues:
-    """The array as the values of a feature of `kind`. Floats round to float32. Any other loss is refused."""
-    if kind == "bytes":
-        return strings(array)
-    if kind == "int64":
-        return np.ascontiguousarray(numbers(array, "int64"), np.int64)
-    if array.dtype == np.float32:
-        return np.ascontiguousarray(array)
-    if array.dtype.kind in "cOSUT":
-        raise InvalidArgumentError(f"{array.dtype} values do not convert to float32")
-    with np.errstate(over="raise", under="ignore"):
-        try:
-            return np.ascontiguousarray(array, np.float32)
-        except FloatingPointError:
-            raise InvalidArgumentError("a value is too large for float32") from None
+def _checked_shape(shape: Any) -> tuple[int, ...]:
+    listed = shape if isinstance(shape, Iterable) else (shape,)
+    dims = tuple(arguments.integer("each item of shape", dim, lowest=-1) for dim in listed)
+    if -1 in dims[1:]:
+        raise InvalidArgumentError(f"only the first item of a shape may be -1, unlike in {dims}")
+    if -1 in dims and 0 in dims:
+        raise InvalidArgumentError(f"the rows of {dims} have no values, so they cannot be counted")
+    # A zero must not hide a dimension that is too large.
+    arguments.integer("a feature's size", math.prod(dim for dim in dims if dim > 0), 0, 2**31)
+    return dims
 
 
-def infer(value: Any) -> tuple[str, FeatureValues]:
-    """The kind of feature that holds `value`, and its values."""
-    if isinstance(value, bytes | bytearray | memoryview):
-        return "bytes", [bytes(value)]
-    if isinstance(value, list | tuple) and not value:
-        return "unset", []
-    array = as_array(value)
-    name = dtypes.name_of(array.dtype)
-    if name == "string":
-        kind = "bytes"
-    elif name in dtypes.FLOATS or "complex" in name:
-        kind = "float32"
-    else:
-        kind = "int64"
-    return kind, values_as(kind, array)
+def checked_features(features: object) -> dict[str, Feature]:
+    if not isinstance(features, Mapping) or not all(isinstance(one, Feature) for one in features.values()):
+        raise InvalidArgumentError('features is a dict from names to tensorpack_rs.Feature, or "infer"')
+    return {arguments.name(name): feature for name, feature in features.items()}
 
 
-class Ragged:
-    """Rows of different lengths: row `i` is `values[offsets[i]:offsets[i + 1]]`.
+def named_columns(names: Iterable[str], columns: list[Any]) -> dict[str, Any]:
+    """The public form of a native batch of features."""
+    columns = [_ragged(*column) if type(column) is tuple else column for column in columns]
+    return dict(zip(names, columns, strict=True))
 
-    For a feature list whose steps also vary in length, `values` is itself a `Ragged` of all the steps.
-    """
 
-    def __init__(self, values: "Array | Ragged", offsets: Array) -> None:
-        self.values: Any = values
-        self.offsets = offsets
-
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
-
-    def __getitem__(self, row: int) -> Any:
-        index = indexing.position(row)
-        if not -len(self) <= index < len(self):
-            raise OutOfRangeError(f"row {index} is out of range for {len(self)} rows")
-        if index < 0:
-            index += len(self)
-        start = self.offsets[index]
-        stop = self.offsets[index + 1]
-        if not isinstance(self.values, Ragged):
-            return self.values[start:stop].copy()
-        offsets = self.values.offsets[start : stop + 1]
-        values = self.values.values[offsets[0] : offsets[-1]].copy()
-        return Ragged(values, offsets - offsets[0])
-
-    def __iter__(self) -> Iterator[Any]:
-        return (self[row] for row in range(len(self)))
-
-    def padded(self, fill: Any = None) -> Array:
-        """One array, with each row filled up to the longest: by default with 0, or `b""`."""
-        values = self.values.padded(fill) if isinstance(self.values, Ragged) else self.values
-        lengths = np.diff(self.offsets)
-        padded = np.empty((len(self), lengths.max(initial=0), *values.shape[1:]), values.dtype)
-        if fill is None:
-            fill = b"" if values.dtype == object else 0
-        filler = as_array(fill)
-        if filler.ndim:
-            raise InvalidArgumentError(f"fill is one value, not an array of {filler.shape}")
-        kind = "bytes" if values.dtype == object else values.dtype.name
-        padded.fill(values_as(kind, filler)[0])
-        has_value = np.arange(padded.shape[1]) < lengths[:, None]
-        padded[has_value] = values
-        return padded
-
-    def __repr__(self) -> str:
-        return f"Ragged(values={self.values!r}, offsets={self.offsets!r})"
+def _ragged(values: Any, levels: list[Array]) -> Any:
+    for offsets in reversed(levels):
+        values = Ragged(values, offsets)
+    return values

@@ -8,8 +8,8 @@ import numpy as np
 from .. import _native
 from .._common import arguments
 from .._common.errors import InvalidArgumentError, UnimplementedError, warn
-from .readers import FixedLengthRecords, Records, TFRecords
 from .sampler import SamplerMethod, _Sampler
+from .sequence import Records, checked
 
 _STATE_VERSION = 1
 _UINT64_MAX = 2**64 - 1
@@ -41,7 +41,7 @@ class Loader:
 
     def __init__(
         self,
-        records: FixedLengthRecords | TFRecords,
+        records: Records,
         batch_size: int,
         *,
         shuffle: bool = False,
@@ -52,10 +52,7 @@ class Loader:
         tail: str = "pad",
         prefetch: int = 2,
     ) -> None:
-        if not isinstance(records, Records):
-            raise InvalidArgumentError(
-                f"records is a FixedLengthRecords or TFRecords, not {type(records).__name__}"
-            )
+        checked("records", records)
         if tail not in ("pad", "drop", "uneven"):
             raise InvalidArgumentError(f'tail is "pad", "drop" or "uneven", not {tail!r}')
         self._records = records
@@ -65,6 +62,11 @@ class Loader:
         self._shuffle = bool(shuffle)
         self._seed = arguments.integer("seed", seed, 0, _UINT64_MAX)
         self._window = None if window is None else arguments.integer("window", window, 1)
+        if window is not None and not records._records.ascends():
+            raise InvalidArgumentError(
+                "window= needs records in the order of their files, which a Mix or a selection by unsorted "
+                "indices is not: sort the indices, or leave out window= and pass cache_dir= to the records"
+            )
         self._tail = tail
         self._prefetch = arguments.integer("prefetch", prefetch)
         self._known_counts: list[int] | None = None

@@ -1,25 +1,32 @@
 """Reading record files, in order or by index."""
 
 import abc
-import warnings
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _native
-from .._common import arguments, dtypes, indexing
+from .._common import arguments, dtypes
 from .._common.arguments import Path, Paths, StorageOptions
 from .._common.dtypes import DType
-from .._common.errors import Error, InvalidArgumentError
-from .features import Feature, Ragged
+from .._common.errors import InvalidArgumentError
+from .features import Feature, checked_features, named_columns
+from .sequence import Records as Records
 
-_INT64 = np.dtype(np.int64)
+
+class Form(NamedTuple):
+    """What the bytes of one field of a fixed-length record mean."""
+
+    name: str
+    element: DType
+    row_shape: tuple[int, ...]
+    levels: int = 0
 
 
-class Records(abc.ABC):
-    """A sequence of records over several files."""
+class FileRecords(Records):
+    """All the records of several files."""
 
     _index_dir: str | None = None
     # Pickles of the first release have neither of these.
@@ -57,58 +64,6 @@ class Records(abc.ABC):
     @abc.abstractmethod
     def _open(self) -> _native.Records: ...
 
-    @abc.abstractmethod
-    def _batch(self, columns: list[Any]) -> Any:
-        """The public form of a native batch."""
-
-    def __len__(self) -> int:
-        return self._records.count()
-
-    def __getitem__(self, index: Any) -> Any:
-        """One record for an integer, and a batch for a slice or an array of integers."""
-        is_contiguous_int64 = type(index) is np.ndarray and index.dtype is _INT64 and index.strides == (8,)
-        if is_contiguous_int64:
-            numbers = index
-        elif isinstance(index, slice):
-            steps = indexing.steps(index, len(self))
-            step = steps.step if len(steps) > 1 else 1
-            return self._batch(self._records.gather_steps(steps.start, step, len(steps)))
-        elif indexing.is_listed(index) and not isinstance(index, tuple):
-            numbers = indexing.positions(index, self)
-            if numbers.ndim != 1:
-                raise InvalidArgumentError(
-                    f"an array of record numbers has one dimension, not {numbers.ndim}"
-                )
-        else:
-            numbers = np.array([indexing.position(index)], np.int64)
-            return _row(self[numbers], 0)
-        return self._batch(self._records.gather(numbers))
-
-    def __iter__(self) -> Iterator[Any]:
-        """Streams the records in order. Damage raises after the records before it."""
-        return self._stream(salvage=False)
-
-    def _stream(self, salvage: bool) -> Iterator[Any]:
-        cursor = _native.Cursor(self._records, salvage)
-        while True:
-            step = cursor.advance()
-            if step is None:
-                return
-            if isinstance(step, Error):
-                warnings.warn(str(step), RuntimeWarning, stacklevel=2)
-                continue
-            count, columns = step
-            batch = self._batch(columns)
-            if isinstance(batch, list):
-                yield from batch
-            else:
-                for row in range(count):
-                    yield _row(batch, row)
-
-    def key(self, index: int) -> str:
-        """`<file>:<record number in it>`, with the file named as it was given."""
-        return self._records.key(indexing.position(index))
-
     def __repr__(self) -> str:
         _, first_label, _ = self._files[0]
         files = repr(first_label)
@@ -127,16 +82,7 @@ class Records(abc.ABC):
             self._records.adopt_index(state["_records"])
 
 
-def _row(batch: Any, row: int) -> Any:
-    """A record with memory of its own, so that keeping it does not keep the batch."""
-    if isinstance(batch, dict):
-        return {name: _row(column, row) for name, column in batch.items()}
-    record = batch[row]
-    is_view = type(batch) is np.ndarray and batch.ndim > 1
-    return record.copy() if is_view else record
-
-
-class FixedLengthRecords(Records):
+class FixedLengthRecords(FileRecords):
     """Records of one size, in a file, a glob or a list of files.
 
     A record is `uint8[record_bytes]`, or has the size and form of `dtype`: a structured one gives a
@@ -191,15 +137,16 @@ class FixedLengthRecords(Records):
         dtype = self._dtype
         record_bytes, header_bytes, footer_bytes, hop_bytes = self._sizes
         self._names = None if dtype is None else dtype.names
-        forms: list[tuple[DType, tuple[int, ...]]]
         if dtype is None:
             bounds = [(0, record_bytes)]
-            forms = [(np.dtype(np.uint8), (record_bytes,))]
+            forms = [Form("record", np.dtype(np.uint8), (record_bytes,))]
         else:
-            fields = _fields(dtype)
-            bounds = [(offset, offset + field.itemsize) for field, offset in fields]
-            forms = [_form(field) for field, _ in fields]
-        self._is_native = all(element == element.newbyteorder("=") for element, _ in forms)
+            bounds = []
+            forms = []
+            for name, (field, offset) in zip(self._names or ["record"], _fields(dtype), strict=True):
+                bounds.append((offset, offset + field.itemsize))
+                forms.append(Form(name, *_form(field)))
+        self._is_native = all(form.element == form.element.newbyteorder("=") for form in forms)
         return _native.Records.fixed(
             self._open_files(),
             record=record_bytes,
@@ -209,6 +156,7 @@ class FixedLengthRecords(Records):
             drop_partial=self._drop_partial,
             fields=bounds,
             forms=forms,
+            content=(bounds, forms),
         )
 
     def _batch(self, columns: list[Any]) -> Any:
@@ -234,7 +182,7 @@ def _form(dtype: DType) -> tuple[DType, tuple[int, ...]]:
     return element, (*dtype.shape, *inner)
 
 
-class TFRecords(Records):
+class TFRecords(FileRecords):
     """TFRecord files: one, a glob, a folder, `name@16` for sixteen shards, or a list of those.
 
     Without `features` a record is `bytes` and a batch a list. With a dict of `Feature`s a record is
@@ -255,7 +203,7 @@ class TFRecords(Records):
         cache_dir: Path | None = None,
         storage_options: StorageOptions = None,
     ) -> None:
-        self._features = None if features is None else _checked_features(features)
+        self._features = None if features is None else checked_features(features)
         self._verify = bool(verify)
         if index_dir is not None:
             self._index_dir = arguments.location(index_dir, storage_options).spelling
@@ -269,35 +217,23 @@ class TFRecords(Records):
         )
 
     def _open(self) -> _native.Records:
-        specs = None
-        forms = None
-        if self._features is not None:
-            specs = []
-            forms = []
-            for name, feature in self._features.items():
-                specs.append((name, feature.dtype, feature._count, feature._default, feature.sequence))
-                element = np.dtype(object if feature.dtype == "bytes" else feature.dtype)
-                forms.append((element, feature.shape or ()))
-        return _native.Records.tfrecord(self._open_files(), verify=self._verify, features=specs, forms=forms)
+        return _native.Records.tfrecord(
+            self._open_files(),
+            verify=self._verify,
+            features=None if self._features is None else list(self._features.items()),
+            content=self._features,
+        )
 
     def _batch(self, columns: list[Any]) -> Any:
         if self._features is None:
             return columns
-        columns = [_ragged(*column) if type(column) is tuple else column for column in columns]
-        return dict(zip(self._features, columns, strict=True))
+        return named_columns(self._features, columns)
+
+    @property
+    def features(self) -> dict[str, Feature] | None:
+        """What is read of each Example, or None if records are read as `bytes`."""
+        return None if self._features is None else dict(self._features)
 
     def salvage(self) -> Iterator[Any]:
         """Iterates past damage, to the next sound record, with a `RuntimeWarning` of what was lost."""
         return self._stream(salvage=True)
-
-
-def _checked_features(features: object) -> dict[str, Feature]:
-    if not isinstance(features, Mapping) or not all(isinstance(one, Feature) for one in features.values()):
-        raise InvalidArgumentError("features is a dict from names to tensorpack_rs.Feature")
-    return {arguments.name(name): feature for name, feature in features.items()}
-
-
-def _ragged(values: Any, levels: list[Any]) -> Any:
-    for offsets in reversed(levels):
-        values = Ragged(values, offsets)
-    return values

@@ -9,7 +9,7 @@ from .._common import arguments
 from .._common.arguments import Path, StorageOptions
 from .._common.errors import InvalidArgumentError, brief
 from .._common.publishing import Publisher
-from . import features
+from . import feature_values
 
 
 class TFRecordWriter(Publisher):
@@ -50,10 +50,10 @@ class TFRecordWriter(Publisher):
             else:
                 raise InvalidArgumentError(f"a record is bytes or a dict, not {type(record).__name__}")
 
-    def _feature(self, name: str, value: Any) -> tuple[str, str, features.FeatureValues]:
+    def _feature(self, name: str, value: Any) -> tuple[str, str, feature_values.FeatureValues]:
         try:
             name = arguments.name(name)
-            kind, values = features.infer(value)
+            kind, values = feature_values.infer(value)
             return name, kind, values
         except InvalidArgumentError as error:
             raise InvalidArgumentError(f"feature {brief(name)}: {error}")._at(self._path) from None

@@ -1,13 +1,14 @@
 from collections.abc import Sequence
 from typing import Any, Self, TypeAlias, final
 
-from .._common.dtypes import Array, DType
+from .._common.dtypes import Array
 from .._common.errors import Error
-from .._records.features import FeatureValues
+from .._records.feature_values import FeatureValues
+from .._records.features import Feature
+from .._records.readers import Form
 from .files import Location, _Stamp, _Storage
 
 _File: TypeAlias = tuple[str, str, _Stamp]
-_Form: TypeAlias = tuple[DType, tuple[int, ...]]
 _Surveyed: TypeAlias = tuple[str, bool, list[str], int, tuple[int, int] | None]
 
 @final
@@ -37,16 +38,22 @@ class Records:
         hop: int,
         drop_partial: bool,
         fields: list[tuple[int, int]],
-        forms: Sequence[_Form],
+        forms: Sequence[Form],
+        content: object,
     ) -> Records: ...
     @staticmethod
     def tfrecord(
         files: RecordFiles,
         *,
         verify: bool,
-        features: Sequence[tuple[str, str, int | None, FeatureValues | None, bool]] | None,
-        forms: Sequence[_Form] | None,
+        features: Sequence[tuple[str, Feature]] | None,
+        content: object,
     ) -> Records: ...
+    @property
+    def content(self) -> object: ...
+    def select(self, picks: Array) -> Records: ...
+    def select_steps(self, first: int, step: int, count: int) -> Records: ...
+    def ascends(self) -> bool: ...
     def check_options(self) -> None: ...
     def export_index(self) -> list[bytes] | None: ...
     def adopt_index(self, index: list[bytes]) -> None: ...

@@ -9,8 +9,15 @@ use tensorpack_core::records::{Batch, Column, Values};
 use crate::arrays;
 use crate::call::{Result, check_signals};
 
-/// A column's dtype, and the shape of one of its rows.
-pub type Form = (Py<PyArrayDescr>, Vec<u64>);
+/// What the values of a column mean.
+#[derive(FromPyObject)]
+pub struct Form {
+    pub name: String,
+    pub element: Py<PyArrayDescr>,
+    pub row_shape: Vec<u64>,
+    /// How many ragged levels lie above the rows.
+    pub levels: usize,
+}
 
 /// Without `forms`, the raw records as `bytes`. With them, each column as an array or, if it is
 /// ragged, as an array and its levels of offsets.
@@ -38,14 +45,13 @@ fn column_to_python<'py>(
     form: &Form,
 ) -> Result<Bound<'py, PyAny>> {
     let rows = column.offsets.last().and_then(|offsets| offsets.last()).map_or(len as u64, |&end| end as u64);
-    let (descr, row_shape) = form;
-    let descr = descr.bind(py).clone();
-    let shape = [&[rows], &row_shape[..]].concat();
+    let descr = form.element.bind(py).clone();
+    let shape = [&[rows], &form.row_shape[..]].concat();
     let values = match column.values {
         Values::Plain(values) => arrays::adopt(values, descr, &shape),
         Values::Int64(values) => arrays::adopt(values, descr, &shape),
         Values::Float32(values) => arrays::adopt(values, descr, &shape),
-        Values::Bytes(values) => arrays::strings(py, values.iter().map(AsRef::as_ref), &shape),
+        Values::Bytes(values) => arrays::strings(py, values.iter(), &shape),
     }?;
     if column.offsets.is_empty() {
         return Ok(values.into_any());

@@ -3,6 +3,7 @@
 mod arrays;
 mod call;
 mod columns;
+mod features;
 mod files;
 mod interpreter;
 mod inventory;

@@ -4,7 +4,6 @@ use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use tensorpack_core::err;
 use tensorpack_core::io::Compression;
-use tensorpack_core::records::Values;
 use tensorpack_core::records::example::{self, List};
 use tensorpack_core::records::tfrecord::TfRecordWriter;
 
@@ -30,15 +29,6 @@ impl FeatureValues {
             "int64" => Self::Int64(bytemuck::pod_collect_to_vec(memory()?.as_ref())),
             _ => Self::Unset,
         })
-    }
-
-    pub fn into_values(self) -> Values {
-        match self {
-            Self::Unset => Values::Bytes(Vec::new()),
-            Self::Bytes(all) => Values::Bytes(all.iter().map(|one| one.to_vec().into()).collect()),
-            Self::Float32(values) => Values::Float32(values),
-            Self::Int64(values) => Values::Int64(values),
-        }
     }
 
     fn as_list(&self) -> List<'_> {

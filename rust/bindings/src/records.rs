@@ -8,32 +8,34 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList};
 use tensorpack_core::loader;
+use tensorpack_core::memory::zeroed;
 use tensorpack_core::open::{self, FolderMeans};
-use tensorpack_core::records::example::{Feature, Kind, Schema};
+use tensorpack_core::records::example::Kind;
 use tensorpack_core::records::tfrecord::{self, TfRecords};
 use tensorpack_core::records::{
-    self, Batch, Detector, FileOptions, FixedLayout, FixedRecords, Indices, RecordFile, Step,
+    self, Batch, Detector, FileOptions, FixedLayout, FixedRecords, Indices, Picks, RecordFile, Step, Subset,
 };
 use tensorpack_core::store::{Location, StorageOptions};
 
 use crate::arrays::{Array, Memory};
 use crate::call::{Result, detached, to_object};
 use crate::columns::{self, Form};
+use crate::features::{self, Feature};
 use crate::files::{Stamp, reopen, spelling_of};
-use crate::record_writer::FeatureValues;
 
 #[pyclass(frozen, module = "tensorpack_rs._native")]
 pub struct Records {
     pub records: Arc<dyn records::Records>,
     /// The same reader, if it has an index to pickle.
     indexed: Option<Arc<TfRecords>>,
-    forms: Option<Vec<Form>>,
+    pub forms: Option<Arc<[Form]>>,
+    /// The Python layer's account of what a record holds. Records decode alike if theirs are equal.
+    #[pyo3(get)]
+    content: Py<PyAny>,
 }
 
 /// A file as `resolve` found it: its path, its label in keys, and its stamp.
 type File = (OsString, String, Option<Stamp>);
-/// The name, kind, values a row, default, and whether it is a feature list.
-type FeatureSpec<'py> = (String, String, Option<usize>, Option<Bound<'py, PyAny>>, bool);
 /// The name, whether it is a feature list, its kinds, the records that have it, and its fewest and most values.
 type Surveyed = (String, bool, Vec<&'static str>, u64, Option<(usize, usize)>);
 
@@ -106,22 +108,11 @@ impl RecordFiles {
     }
 }
 
-fn feature((name, kind, len, default, sequence): FeatureSpec) -> Result<Feature> {
-    let default = default.map(|values| FeatureValues::new(&kind, &values)).transpose()?;
-    Ok(Feature {
-        name,
-        kind: Kind::from_name(&kind)?,
-        len,
-        default: default.map(FeatureValues::into_values),
-        sequence,
-    })
-}
-
 #[pymethods]
 impl Records {
     /// A field is its bounds in a record.
     #[staticmethod]
-    #[pyo3(signature = (files, *, record, headers, footer, hop, drop_partial, fields, forms))]
+    #[pyo3(signature = (files, *, record, headers, footer, hop, drop_partial, fields, forms, content))]
     #[expect(clippy::too_many_arguments, reason = "they are the options of FixedLengthRecords")]
     fn fixed(
         files: &RecordFiles,
@@ -132,29 +123,42 @@ impl Records {
         drop_partial: bool,
         fields: Vec<(usize, usize)>,
         forms: Vec<Form>,
+        content: Py<PyAny>,
     ) -> Result<Self> {
         let fields = fields.into_iter().map(|(start, end)| start..end).collect();
         let layout = FixedLayout { record, headers, footer, hop, drop_partial, fields };
         let records = Arc::new(FixedRecords::new(files.of_kind("fixed", FixedRecords::detect)?, layout)?);
-        Ok(Self { records, indexed: None, forms: Some(forms) })
+        Ok(Self { records, indexed: None, forms: Some(forms.into()), content })
     }
 
     #[staticmethod]
-    #[pyo3(signature = (files, *, verify, features, forms))]
+    #[pyo3(signature = (files, *, verify, features, content))]
     fn tfrecord(
+        py: Python,
         files: &RecordFiles,
         verify: bool,
-        features: Option<Vec<FeatureSpec>>,
-        forms: Option<Vec<Form>>,
+        features: Option<Vec<(String, Feature)>>,
+        content: Py<PyAny>,
     ) -> Result<Self> {
-        let features =
-            features.map(|specs| specs.into_iter().map(feature).collect::<Result<_>>()).transpose()?;
-        let records = Arc::new(TfRecords::new(
-            files.of_kind("tfrecord", tfrecord::detect)?,
-            features.map(Schema::new),
-            verify,
-        ));
-        Ok(Self { records: records.clone(), indexed: Some(records), forms })
+        let (schema, forms) = features.map(|named| features::schema(py, named)).transpose()?.unzip();
+        let records = Arc::new(TfRecords::new(files.of_kind("tfrecord", tfrecord::detect)?, schema, verify));
+        Ok(Self { records: records.clone(), indexed: Some(records), forms: forms.map(Arc::from), content })
+    }
+
+    /// `picks` is a contiguous array of int64, each in range and not negative.
+    fn select(&self, py: Python, picks: Array) -> Result<Self> {
+        let picks = Memory::of(&picks)?;
+        let mut listed = zeroed::<u64>(picks.as_ref().len() / 8)?;
+        bytemuck::cast_slice_mut(&mut listed).copy_from_slice(picks.as_ref());
+        self.subset(py, Picks::Listed(listed))
+    }
+
+    fn select_steps(&self, py: Python, first: u64, step: i64, count: u64) -> Result<Self> {
+        self.subset(py, Picks::Steps { first, step, count })
+    }
+
+    fn ascends(&self) -> bool {
+        self.records.ascends()
     }
 
     /// Refuses options that cannot be right for the files, as far as that is cheap to see.
@@ -224,6 +228,16 @@ impl Records {
 }
 
 impl Records {
+    fn subset(&self, py: Python, picks: Picks) -> Result<Self> {
+        let subset = detached(py, || Subset::new(self.records.clone(), picks))?;
+        Ok(self.wrapped_in(py, Arc::new(subset)))
+    }
+
+    /// Other records, which decode as these do.
+    fn wrapped_in(&self, py: Python, records: Arc<dyn records::Records>) -> Self {
+        Self { records, indexed: None, forms: self.forms.clone(), content: self.content.clone_ref(py) }
+    }
+
     pub fn to_python<'py>(&self, py: Python<'py>, batch: Batch) -> Result<Bound<'py, PyList>> {
         columns::to_python(py, batch, self.forms.as_deref())
     }
@@ -232,20 +246,21 @@ impl Records {
 /// Reads in order.
 #[pyclass(module = "tensorpack_rs._native")]
 pub struct Cursor {
-    cursor: records::Cursor,
+    scan: loader::Scan,
     records: Py<Records>,
 }
 
 #[pymethods]
 impl Cursor {
     #[new]
-    fn new(records: Py<Records>, salvage: bool) -> Self {
-        Self { cursor: records::Cursor::new(records.get().records.clone(), salvage), records }
+    fn new(py: Python, records: Py<Records>, salvage: bool) -> Result<Self> {
+        let scan = detached(py, || loader::Scan::new(records.get().records.clone(), salvage, 0))?;
+        Ok(Self { scan, records })
     }
 
     /// A batch and its length, an error that salvaging has passed, or nothing at the end.
     fn advance(&mut self, py: Python) -> Result<Option<Py<PyAny>>> {
-        Ok(match detached(py, || self.cursor.advance())? {
+        Ok(match detached(py, || self.scan.advance())? {
             Some(Step::Records(batch)) => {
                 Some((batch.len, self.records.get().to_python(py, batch)?).into_py_any(py)?)
             }

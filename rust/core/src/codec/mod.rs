@@ -1,4 +1,6 @@
 //! How elements are encoded in files.
 
+pub mod narrow;
 pub mod strings;
+pub mod tensor_proto;
 pub mod values;

@@ -4,8 +4,10 @@ mod builder;
 mod in_order;
 mod permutation;
 mod prefetch;
+mod scan;
 mod schedule;
 
 pub use builder::inflates_repeatedly;
 pub use prefetch::Prefetcher;
+pub use scan::Scan;
 pub use schedule::{Schedule, ScheduleOptions, Tail};

@@ -2,8 +2,8 @@
 
 use std::collections::TryReserveError;
 
+use super::strings::Strings;
 use crate::Result;
-use crate::io::Bytes;
 use crate::memory::Buffer;
 
 pub struct Batch {
@@ -18,11 +18,11 @@ pub struct Column {
 }
 
 pub enum Values {
-    /// Fixed-length records, or one field of them, end to end.
+    /// Elements of any dtype, end to end. Their count is in bytes.
     Plain(Buffer),
     Int64(Vec<i64>),
     Float32(Vec<f32>),
-    Bytes(Vec<Bytes>),
+    Bytes(Strings),
 }
 
 impl Values {
@@ -32,7 +32,7 @@ impl Values {
             Self::Plain(buffer) => buffer.bytes.len(),
             Self::Int64(values) => values.len(),
             Self::Float32(values) => values.len(),
-            Self::Bytes(values) => values.len(),
+            Self::Bytes(values) => values.count(),
         }
     }
 
@@ -51,7 +51,7 @@ impl Values {
             Self::Plain(buffer) => buffer.bytes.try_reserve_exact(more),
             Self::Int64(values) => values.try_reserve_exact(more),
             Self::Float32(values) => values.try_reserve_exact(more),
-            Self::Bytes(values) => values.try_reserve_exact(more),
+            Self::Bytes(values) => values.reserve(more, 0),
         };
     }
 
@@ -61,7 +61,7 @@ impl Values {
             (Self::Plain(buffer), Self::Plain(more)) => try_extend(&mut buffer.bytes, &more.bytes),
             (Self::Int64(values), Self::Int64(more)) => try_extend(values, more),
             (Self::Float32(values), Self::Float32(more)) => try_extend(values, more),
-            (Self::Bytes(values), Self::Bytes(more)) => try_extend(values, more),
+            (Self::Bytes(values), Self::Bytes(more)) => values.extend(more),
             _ => unreachable!("values of two kinds cannot be joined"),
         }
     }

@@ -45,12 +45,18 @@ impl Counts {
         total.checked_add_signed(index).ok_or_else(|| out_of_range(index, total))
     }
 
-    /// A record's file, and its number there.
     #[inline]
-    pub fn locate(&self, index: u64) -> Result<(usize, u64)> {
+    pub fn require(&self, index: u64) -> Result<()> {
         if index >= self.sound() {
             return Err(out_of_range(index, self.total()?));
         }
+        Ok(())
+    }
+
+    /// A record's file, and its number there.
+    #[inline]
+    pub fn locate(&self, index: u64) -> Result<(usize, u64)> {
+        self.require(index)?;
         let file = self.starts.partition_point(|&start| start <= index) - 1;
         Ok((file, index - self.starts[file]))
     }

@@ -202,6 +202,7 @@ impl Records for FixedRecords {
                 record,
                 range: start..start + layout.record,
                 indexed_crc: None,
+                verify: false,
             });
         }
         Ok(located)
@@ -236,6 +237,10 @@ impl Records for FixedRecords {
         })?;
         batch.len += located.len();
         Ok(())
+    }
+
+    fn is_whole_files(&self) -> bool {
+        true
     }
 
     fn read_on(&self, position: usize, progress: &mut Progress, _: bool) -> Result<Vec<Result<Step>>> {

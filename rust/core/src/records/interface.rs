@@ -42,8 +42,15 @@ pub trait Records: Send + Sync {
     /// Verifies the records, whose bytes are `fetched`, and adds them to a batch that is to have `len`.
     fn decode(&self, located: &[Located], fetched: &Fetched, batch: &mut Batch, len: usize) -> Result<()>;
 
+    /// Whether these are all the records of the files, in order. Only then is `read_on` called.
+    fn is_whole_files(&self) -> bool {
+        false
+    }
+
     /// What comes next in a file that is being read in order.
-    fn read_on(&self, file: usize, progress: &mut Progress, salvage: bool) -> Result<Vec<Result<Step>>>;
+    fn read_on(&self, _file: usize, _progress: &mut Progress, _salvage: bool) -> Result<Vec<Result<Step>>> {
+        Err(err!(Unimplemented, "only whole files can be read without an index"))
+    }
 }
 
 pub struct Located<'a> {
@@ -54,6 +61,8 @@ pub struct Located<'a> {
     pub range: Range<u64>,
     /// The masked CRC that its payload must have, where the index was made from a copy of the file.
     pub indexed_crc: Option<u32>,
+    /// Whether its payload's checksum is to be verified. The sources of a mix may differ in this.
+    pub verify: bool,
 }
 
 impl Located<'_> {

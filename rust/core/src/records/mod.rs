@@ -11,6 +11,8 @@ mod fixed;
 mod gather;
 mod interface;
 mod salvage_all;
+mod strings;
+mod subset;
 pub mod tfrecord;
 
 pub use batch::{Batch, Column, Values};
@@ -22,3 +24,5 @@ pub use fixed::{FixedLayout, FixedRecords};
 pub use gather::{Indices, gather, gather_with, requests_for};
 pub use interface::{Located, Records, Step};
 pub use salvage_all::{Salvaged, salvage_all};
+pub use strings::Strings;
+pub use subset::{Picks, Subset};

@@ -30,7 +30,7 @@ pub fn salvage_all(records: &Arc<dyn Records>, describe: bool) -> Result<Salvage
         };
         salvaged.count += batch.len as u64;
         if describe && let Values::Bytes(payloads) = &batch.columns[0].values {
-            for payload in payloads {
+            for payload in payloads.iter() {
                 salvaged.survey.add(payload);
             }
         }

@@ -6,6 +6,7 @@ use crate::encoding::varint;
 use crate::encoding::wire::{self, Fields, Malformed, Value};
 use crate::io::Bytes;
 use crate::records::batch::Values;
+use crate::records::strings::Strings;
 use crate::runtime::cpu;
 
 /// The type of a feature's values. Each variant's number is its field number in a Feature message.
@@ -27,18 +28,9 @@ impl Kind {
         }
     }
 
-    pub fn from_name(name: &str) -> Result<Self> {
-        for kind in Self::ALL {
-            if kind.name() == name {
-                return Ok(kind);
-            }
-        }
-        Err(err!(InvalidArgument, "a feature's dtype is \"int64\", \"float32\" or \"bytes\", not {name:?}"))
-    }
-
     pub fn no_values(self) -> Values {
         match self {
-            Self::Bytes => Values::Bytes(Vec::new()),
+            Self::Bytes => Values::Bytes(Strings::default()),
             Self::Float32 => Values::Float32(Vec::new()),
             Self::Int64 => Values::Int64(Vec::new()),
         }
@@ -82,12 +74,12 @@ pub fn for_each_entry<'a>(
 }
 
 /// Appends a feature's values to `out` if it is of kind `wanted`, and returns the kind that it has.
-/// A Feature message that occurs several times comes in several `parts`, which all lie within `record`.
+/// A Feature message that occurs several times comes in several `parts`, which all lie within any `owner`.
 #[inline]
 pub fn decode<'a>(
     parts: impl Iterator<Item = Result<&'a [u8], Malformed>>,
     wanted: Kind,
-    record: &Bytes,
+    owner: Option<&Bytes>,
     out: &mut Values,
 ) -> Result<Option<Kind>, Unreadable> {
     let start = out.count();
@@ -97,7 +89,7 @@ pub fn decode<'a>(
             let (number @ 1..=3, Value::Bytes(list)) = field? else { continue };
             found = Kind::ALL.get(number as usize - 1).copied();
             if found == Some(wanted) {
-                append(list, record, out)?;
+                append(list, owner, out)?;
             } else {
                 out.truncate(start);
             }
@@ -109,27 +101,25 @@ pub fn decode<'a>(
 /// A feature's kind and values, whatever they are.
 pub fn decode_any<'a>(
     parts: impl Iterator<Item = Result<&'a [u8], Malformed>> + Clone,
-    record: &Bytes,
 ) -> Result<Option<(Kind, Values)>, Unreadable> {
     // The first pass finds the kind. Only a kind other than int64 needs a second.
     let mut values = Kind::Int64.no_values();
-    let Some(kind) = decode(parts.clone(), Kind::Int64, record, &mut values)? else { return Ok(None) };
+    let Some(kind) = decode(parts.clone(), Kind::Int64, None, &mut values)? else { return Ok(None) };
     if kind != Kind::Int64 {
         values = kind.no_values();
-        decode(parts, kind, record, &mut values)?;
+        decode(parts, kind, None, &mut values)?;
     }
     Ok(Some((kind, values)))
 }
 
 /// Appends the values of a list message, which is of the same kind as `out`.
 #[inline]
-fn append(list: &[u8], record: &Bytes, out: &mut Values) -> Result<(), Unreadable> {
+fn append(list: &[u8], owner: Option<&Bytes>, out: &mut Values) -> Result<(), Unreadable> {
     for field in Fields(list) {
         let (ITEM, value) = field? else { continue };
         match (&mut *out, value) {
             (Values::Bytes(out), Value::Bytes(bytes)) => {
-                reserve(out, 1)?;
-                out.push(record.slice(wire::range_in(record, bytes)));
+                out.push_from(bytes, owner).map_err(|_| Unreadable::OutOfMemory)?;
             }
             (Values::Int64(out), Value::Varint(number)) => {
                 reserve(out, 1)?;

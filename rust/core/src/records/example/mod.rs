@@ -7,12 +7,18 @@
 //! ```
 
 mod encode;
+mod encoded;
 mod feature;
 mod layout;
 mod parse;
+mod shape;
+mod spec;
 mod survey;
 
 pub use encode::{List, try_encode};
+pub use encoded::Encoding;
 pub use feature::Kind;
-pub use parse::{Feature, Parser, Schema};
+pub use parse::{Parser, Schema};
+pub use shape::Shape;
+pub use spec::Feature;
 pub use survey::{Seen, Survey};

@@ -2,8 +2,11 @@
 
 use std::ops::Range;
 
+use flate2::Decompress;
+
 use super::feature::{self, Kind, Unreadable};
 use super::layout::{ITEM, VALUE};
+use super::spec::Feature;
 use crate::encoding::wire::{self, Malformed};
 use crate::io::Bytes;
 use crate::records::batch::{Batch, Column, Values};
@@ -11,19 +14,6 @@ use crate::{Error, Result};
 
 /// The most keys that an error message lists.
 const LISTED_KEYS: usize = 20;
-/// The most values that a column reserves room for before any is parsed.
-const MAX_RESERVED_VALUES: usize = 1 << 20;
-
-pub struct Feature {
-    pub name: String,
-    pub kind: Kind,
-    /// How many values a record, or a step, must have. Without it any number will do.
-    pub len: Option<usize>,
-    /// Stands in for an absent feature or step.
-    pub default: Option<Values>,
-    /// Whether it is a SequenceExample's feature list.
-    pub sequence: bool,
-}
 
 pub struct Schema {
     features: Vec<Feature>,
@@ -55,9 +45,9 @@ impl Schema {
     }
 
     /// A parser for about this many records.
-    pub fn parser<'a>(&'a self, records: usize) -> Parser<'a> {
-        let columns = self.features.iter().map(|feature| feature.empty_column(records)).collect();
-        Parser { schema: self, batch: Batch { len: 0, columns }, entries: Vec::new() }
+    pub fn parser(&self, records: usize) -> Parser<'_> {
+        let columns = self.features.iter().map(|feature| ColumnParser::new(feature, records)).collect();
+        Parser { schema: self, columns, len: 0 }
     }
 
     /// The feature with this name, and its position.
@@ -80,19 +70,26 @@ impl Schema {
 
 pub struct Parser<'a> {
     schema: &'a Schema,
-    batch: Batch,
-    /// For each feature, what the present record has under its name.
-    entries: Vec<Entry<'a>>,
+    columns: Vec<ColumnParser<'a>>,
+    len: usize,
 }
 
-/// What a record has under a feature's name.
-#[derive(Clone, Copy)]
-enum Entry<'a> {
+struct ColumnParser<'a> {
+    feature: &'a Feature,
+    column: Column,
+    /// What the present record has under the feature's name.
+    entry: Entry,
+    /// The present row as it is stored, if the feature converts it.
+    stored: Values,
+    inflater: Option<Decompress>,
+}
+
+enum Entry {
     Absent,
     /// Only a feature list where a plain feature is wanted, or the reverse.
     InOtherSection,
-    /// The bytes of the map entry.
-    Found(&'a [u8]),
+    /// Where the map entry is in the Example.
+    Found(Range<usize>),
 }
 
 /// Why a record does not fit a feature. It is cheap to return from the hot loop; `explain` makes the message.
@@ -101,7 +98,9 @@ enum Mismatch {
     Missing,
     InOtherSection,
     Kind(Kind),
+    /// The row has this many elements.
     Len(usize),
+    Conversion(Error),
 }
 
 impl<T: Into<Unreadable>> From<T> for Mismatch {
@@ -110,147 +109,155 @@ impl<T: Into<Unreadable>> From<T> for Mismatch {
     }
 }
 
-impl<'a> Parser<'a> {
-    /// Adds the Example at `payload` of `record`. After an error only `finish` may follow.
-    pub fn push(&mut self, record: &'a Bytes, payload: Range<usize>) -> Result<()> {
-        let schema = self.schema;
-        let example = record.get(payload).unwrap_or_default();
-
-        self.entries.clear();
-        self.entries.resize(schema.features.len(), Entry::Absent);
+impl Parser<'_> {
+    /// Adds an Example. Its long strings are not copied if it lies within an `owner`. After an error
+    /// only `finish` may follow.
+    pub fn push(&mut self, example: &[u8], owner: Option<&Bytes>) -> Result<()> {
         feature::for_each_entry(example, |sequence, key, entry| {
-            let Some((position, feature)) = schema.find(key) else { return };
-            let Some(slot) = self.entries.get_mut(position) else { return };
+            let Some((position, feature)) = self.schema.find(key) else { return };
+            let Some(column) = self.columns.get_mut(position) else { return };
             if sequence == feature.sequence {
-                *slot = Entry::Found(entry);
-            } else if matches!(slot, Entry::Absent) {
-                *slot = Entry::InOtherSection;
+                column.entry = Entry::Found(wire::range_in(example, entry));
+            } else if matches!(column.entry, Entry::Absent) {
+                column.entry = Entry::InOtherSection;
             }
         })
         .map_err(|_| not_an_example())?;
 
-        let columns = schema.features.iter().zip(&mut self.batch.columns);
-        for ((feature, column), &entry) in columns.zip(&self.entries) {
-            if let Err(mismatch) = feature.append(entry, record, column) {
-                return Err(feature.explain(mismatch, example));
+        for column in &mut self.columns {
+            if let Err(mismatch) = column.append(example, owner) {
+                return Err(column.explain(mismatch, example));
             }
         }
-        self.batch.len += 1;
+        self.len += 1;
         Ok(())
     }
 
     /// The records that were added whole. Whatever a failed `push` left in the columns is dropped.
-    pub fn finish(mut self) -> Batch {
-        for (feature, column) in self.schema.features.iter().zip(&mut self.batch.columns) {
-            let mut rows = self.batch.len;
-            for offsets in &mut column.offsets {
-                offsets.truncate(rows + 1);
-                rows = offsets.last().map_or(0, |&end| end as usize);
-            }
-            column.values.truncate(rows * feature.len.unwrap_or(1));
-        }
-        self.batch
+    pub fn finish(self) -> Batch {
+        let columns = self.columns.into_iter().map(|column| column.finish(self.len)).collect();
+        Batch { len: self.len, columns }
     }
 }
 
-impl Feature {
-    fn empty_column(&self, records: usize) -> Column {
-        let mut values = self.kind.no_values();
-        let expected_values = self.len.unwrap_or(0).saturating_mul(records);
-        values.reserve(expected_values.min(MAX_RESERVED_VALUES));
+impl<'a> ColumnParser<'a> {
+    fn new(feature: &'a Feature, records: usize) -> Self {
+        Self {
+            feature,
+            column: feature.empty_column(records),
+            entry: Entry::Absent,
+            stored: feature.kind.no_values(),
+            inflater: None,
+        }
+    }
 
-        let mut offsets = Vec::new();
-        if self.sequence {
-            // Where each record's steps end.
-            offsets.push(vec![0]);
+    fn finish(mut self, records: usize) -> Column {
+        let mut rows = records;
+        for offsets in &mut self.column.offsets {
+            offsets.truncate(rows + 1);
+            rows = offsets.last().map_or(0, |&end| end as usize);
         }
-        if self.len.is_none() {
-            // Where each row's values end.
-            offsets.push(vec![0]);
-        }
-        Column { values, offsets }
+        self.column.values.truncate(rows * self.feature.row_size);
+        self.column
     }
 
     /// Appends what one record holds of this feature.
     #[inline]
-    fn append(&self, entry: Entry, record: &Bytes, column: &mut Column) -> Result<(), Mismatch> {
-        let entry = match entry {
-            Entry::Found(bytes) => Some(bytes),
+    fn append(&mut self, example: &[u8], owner: Option<&Bytes>) -> Result<(), Mismatch> {
+        let feature = self.feature;
+        let entry = match std::mem::replace(&mut self.entry, Entry::Absent) {
+            Entry::Found(range) => example.get(range),
             Entry::Absent => None,
             Entry::InOtherSection => return Err(Mismatch::InOtherSection),
         };
         let parts = wire::repeated(entry.unwrap_or_default(), VALUE);
-        if !self.sequence {
-            return self.append_row(parts, record, column);
+        if !feature.sequence {
+            return self.append_row(parts, owner);
         }
-        if entry.is_none() && self.len.is_some() && self.default.is_none() {
+        if entry.is_none() && !feature.shape.is_ragged() && feature.default.is_none() {
             return Err(Mismatch::Missing);
         }
         let mut steps = 0;
         for list in parts {
             for step in wire::repeated(list?, ITEM) {
-                self.append_row(std::iter::once(step), record, column)?;
+                self.append_row(std::iter::once(step), owner)?;
                 steps += 1;
             }
         }
-        if let Some(offsets) = column.offsets.first_mut() {
-            let earlier_steps = offsets.last().copied().unwrap_or(0);
-            offsets.push(earlier_steps + steps);
+        if let Some(offsets) = self.column.offsets.first_mut() {
+            push_length(offsets, steps)?;
         }
         Ok(())
     }
 
-    /// Appends one row: the values of a plain feature, or of one step of a feature list.
+    /// Appends the values of a plain feature, or of one step of a feature list.
     #[inline]
-    fn append_row<'a>(
-        &self,
-        parts: impl Iterator<Item = Result<&'a [u8], Malformed>>,
-        record: &Bytes,
-        column: &mut Column,
+    fn append_row<'p>(
+        &mut self,
+        parts: impl Iterator<Item = Result<&'p [u8], Malformed>>,
+        owner: Option<&Bytes>,
     ) -> Result<(), Mismatch> {
-        let start = column.values.count();
-        let found = feature::decode(parts, self.kind, record, &mut column.values)?;
-        if let Some(kind) = found {
-            if kind != self.kind {
+        let feature = self.feature;
+        let values = &mut self.column.values;
+        let start = values.count();
+        let target = if feature.conversion.is_some() { &mut self.stored } else { &mut *values };
+        if let Some(kind) = feature::decode(parts, feature.kind, owner, target)? {
+            if kind != feature.kind {
                 return Err(Mismatch::Kind(kind));
             }
-        } else if let Some(default) = &self.default {
-            column.values.extend(default).map_err(|_| Unreadable::OutOfMemory)?;
-        } else if self.len.is_some() {
+            if let Some(conversion) = feature.conversion {
+                let converted = feature.convert(conversion, &self.stored, &mut self.inflater, values);
+                converted.map_err(Mismatch::Conversion)?;
+                self.stored.truncate(0);
+            }
+        } else if let Some(default) = &feature.default {
+            values.extend(default).map_err(|_| Unreadable::OutOfMemory)?;
+        } else if !feature.shape.is_ragged() {
             return Err(Mismatch::Missing);
         }
 
-        let end = column.values.count();
-        if let Some(len) = self.len {
-            if end - start != len {
-                return Err(Mismatch::Len(end - start));
-            }
-        } else if let Some(offsets) = column.offsets.last_mut() {
-            feature::reserve(offsets, 1)?;
-            offsets.push(end as i64);
+        let added = values.count() - start;
+        let misfit = || Mismatch::Len(added / feature.element_size);
+        if !feature.shape.is_ragged() {
+            return if added == feature.row_size { Ok(()) } else { Err(misfit()) };
+        }
+        if !added.is_multiple_of(feature.row_size) {
+            return Err(misfit());
+        }
+        if let Some(offsets) = self.column.offsets.last_mut() {
+            push_length(offsets, added / feature.row_size)?;
         }
         Ok(())
     }
 
     #[cold]
     fn explain(&self, mismatch: Mismatch, example: &[u8]) -> Error {
-        let name = &self.name;
+        let feature = self.feature;
+        let name = &feature.name;
+        let needed = feature.row_size / feature.element_size;
         match mismatch {
             Mismatch::Unreadable(Unreadable::Malformed) => not_an_example().at(format!("feature {name:?}")),
             Mismatch::Unreadable(Unreadable::OutOfMemory) => {
                 err!(OutOfMemory, "feature {name:?} has more values than fit in memory")
             }
+            Mismatch::Conversion(error) => error.at(format!("feature {name:?}")),
             Mismatch::Kind(found) => {
-                err!(InvalidArgument, "feature {name:?} holds {}, not {}", found.name(), self.kind.name())
+                err!(InvalidArgument, "feature {name:?} holds {}, not {}", found.name(), feature.kind.name())
             }
-            Mismatch::Len(found) => {
-                let len = self.len.unwrap_or(0);
+            Mismatch::Len(found) if feature.shape.is_ragged() => {
+                let shape = &feature.shape;
                 err!(
                     InvalidArgument,
-                    "feature {name:?} has {found} values, but its shape needs {len} (shape=None takes any number)"
+                    "feature {name:?} has {found} values, but its shape {shape} needs a multiple of {needed}"
                 )
             }
-            Mismatch::InOtherSection if self.sequence => {
+            Mismatch::Len(found) => {
+                err!(
+                    InvalidArgument,
+                    "feature {name:?} has {found} values, but its shape needs {needed} (shape=None takes any number)"
+                )
+            }
+            Mismatch::InOtherSection if feature.sequence => {
                 err!(InvalidArgument, "feature {name:?} is stored as a plain feature; pass sequence=False")
             }
             Mismatch::InOtherSection => {
@@ -265,6 +272,15 @@ impl Feature {
             }
         }
     }
+}
+
+/// Ends a row of `len` items.
+#[inline]
+fn push_length(offsets: &mut Vec<i64>, len: usize) -> Result<(), Unreadable> {
+    let start = offsets.last().copied().unwrap_or(0);
+    feature::reserve(offsets, 1)?;
+    offsets.push(start + len as i64);
+    Ok(())
 }
 
 /// The first keys of an Example in sorted order, for a message.

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::feature::{self, Kind, Unreadable};
 use super::layout::{FEATURES, ITEM, LISTS, VALUE};
 use crate::encoding::wire::{self, Fields, Malformed, Value};
-use crate::io::Bytes;
 
 #[derive(Default)]
 pub struct Survey {
@@ -40,7 +39,7 @@ struct Row {
 }
 
 impl Survey {
-    pub fn add(&mut self, payload: &Bytes) {
+    pub fn add(&mut self, payload: &[u8]) {
         self.records += 1;
         let Ok(entries) = read_entries(payload) else {
             self.others += 1;
@@ -71,7 +70,7 @@ impl Seen {
     }
 }
 
-fn read_entries(payload: &Bytes) -> Result<Vec<Entry<'_>>, Unreadable> {
+fn read_entries(payload: &[u8]) -> Result<Vec<Entry<'_>>, Unreadable> {
     require_only_known_fields(payload)?;
 
     // Of the entries with one key, the last counts.
@@ -86,10 +85,10 @@ fn read_entries(payload: &Bytes) -> Result<Vec<Entry<'_>>, Unreadable> {
         if sequence {
             let steps = wire::last(message, VALUE)?.unwrap_or_default();
             for step in wire::repeated(steps, ITEM) {
-                rows.push(read_row(std::iter::once(step), payload)?);
+                rows.push(read_row(std::iter::once(step))?);
             }
         } else {
-            rows.push(read_row(wire::repeated(message, VALUE), payload)?);
+            rows.push(read_row(wire::repeated(message, VALUE))?);
         }
         entries.push(Entry { sequence, key, rows });
     }
@@ -107,11 +106,8 @@ fn require_only_known_fields(example: &[u8]) -> Result<(), Malformed> {
     Ok(())
 }
 
-fn read_row<'a>(
-    parts: impl Iterator<Item = Result<&'a [u8], Malformed>> + Clone,
-    payload: &Bytes,
-) -> Result<Row, Unreadable> {
-    match feature::decode_any(parts, payload)? {
+fn read_row<'a>(parts: impl Iterator<Item = Result<&'a [u8], Malformed>> + Clone) -> Result<Row, Unreadable> {
+    match feature::decode_any(parts)? {
         Some((kind, values)) => Ok(Row { kind: Some(kind), len: values.count() }),
         None => Ok(Row { kind: None, len: 0 }),
     }

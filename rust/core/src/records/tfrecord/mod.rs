@@ -4,6 +4,7 @@
 //! u64 length | masked CRC32C of the length | payload | masked CRC32C of the payload
 //! ```
 
+mod decoder;
 #[deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
 mod detect;
 #[deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
@@ -14,6 +15,7 @@ mod index_dir;
 mod reader;
 #[deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
 mod salvage;
+mod stream_reader;
 mod writer;
 
 pub use detect::{detect, has_header_within, is_named_as_records};

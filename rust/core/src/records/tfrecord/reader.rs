@@ -5,18 +5,18 @@ use std::sync::Arc;
 
 use once_cell::race::OnceBox;
 
+use super::decoder::Decoder;
 use super::detect::in_record;
-use super::frame::{self, HEADER, OVERHEAD};
+use super::frame::{self, OVERHEAD};
 use super::index::FileIndex;
 use super::index_dir::{IndexDir, NamedAfter};
-use super::salvage::pass_damage;
-use crate::io::Bytes;
+use super::stream_reader::StreamReader;
 use crate::io::fetch::Fetched;
-use crate::records::batch::{Batch, Values};
+use crate::records::batch::Batch;
 use crate::records::counts::Counts;
-use crate::records::example::{Parser, Schema};
+use crate::records::example::Schema;
 use crate::records::file::{RecordFile, scan_all};
-use crate::records::interface::{Located, Progress, Records, STREAM_BYTES, STREAM_RECORDS, Step};
+use crate::records::interface::{Located, Progress, Records, Step};
 use crate::runtime::{cpu, parallel};
 use crate::{Cause, Error, Kind, Result};
 
@@ -45,32 +45,6 @@ impl Index {
         }
         let damage = files.last().and_then(|file| file.damage.clone());
         Box::new(Self { counts: Counts::new(files.iter().map(FileIndex::count), damage), files })
-    }
-}
-
-/// Turns whole records into a batch.
-enum Decoder<'a> {
-    Payloads(Vec<Bytes>),
-    Examples(Parser<'a>),
-}
-
-impl<'a> Decoder<'a> {
-    /// Adds the record at `range` of `buffer`. After an error only `finish` may follow.
-    #[inline]
-    fn push(&mut self, buffer: &'a Bytes, range: Range<usize>) -> Result<()> {
-        let payload = range.start + HEADER as usize..range.end - 4;
-        match self {
-            Self::Examples(parser) => return parser.push(buffer, payload),
-            Self::Payloads(payloads) => payloads.push(buffer.slice(payload)),
-        }
-        Ok(())
-    }
-
-    fn finish(self) -> Batch {
-        match self {
-            Self::Payloads(payloads) => Batch::flat(payloads.len(), [Values::Bytes(payloads)]),
-            Self::Examples(parser) => parser.finish(),
-        }
     }
 }
 
@@ -109,39 +83,31 @@ impl TfRecords {
         })
     }
 
-    fn decoder(&self, records: usize) -> Decoder<'_> {
-        match &self.schema {
-            Some(schema) => Decoder::Examples(schema.parser(records)),
-            None => Decoder::Payloads(Vec::with_capacity(records)),
-        }
-    }
-
     /// Verifies and decodes the records at these positions.
     fn decode_task(&self, located: &[Located], fetched: &Fetched, positions: Range<usize>) -> Result<Batch> {
-        let mut decoder = self.decoder(positions.len());
+        let mut decoder = Decoder::new(self.schema.as_ref(), positions.len());
         for position in positions.clone() {
             if position + LOOK_AHEAD < positions.end {
                 fetched.get(position + LOOK_AHEAD).iter().step_by(64).take(16).for_each(cpu::prefetch);
             }
             let record = &located[position];
             let (buffer, range) = fetched.place(position);
-            let decoded = self
-                .verify_indexed(&buffer[range.clone()], record)
-                .and_then(|()| decoder.push(buffer, range));
+            let decoded =
+                verify_indexed(&buffer[range.clone()], record).and_then(|()| decoder.push(buffer, range));
             decoded.map_err(|error| in_record(error, record.file, record.record, record.range.start))?;
         }
         Ok(decoder.finish())
     }
+}
 
-    #[inline]
-    fn verify_indexed(&self, bytes: &[u8], located: &Located) -> Result<()> {
-        let has_its_length = frame::parse_header(bytes).is_some_and(|len| len + OVERHEAD == located.size());
-        let has_its_crc = located.indexed_crc.is_none_or(|indexed| bytes.ends_with(&indexed.to_le_bytes()));
-        if !has_its_length || !has_its_crc {
-            return Err(not_as_indexed(located));
-        }
-        if self.verify { frame::verify_payload(bytes) } else { Ok(()) }
+#[inline]
+fn verify_indexed(bytes: &[u8], located: &Located) -> Result<()> {
+    let has_its_length = frame::parse_header(bytes).is_some_and(|len| len + OVERHEAD == located.size());
+    let has_its_crc = located.indexed_crc.is_none_or(|indexed| bytes.ends_with(&indexed.to_le_bytes()));
+    if !has_its_length || !has_its_crc {
+        return Err(not_as_indexed(located));
     }
+    if located.verify { frame::verify_payload(bytes) } else { Ok(()) }
 }
 
 fn index_of(file: &RecordFile, set_bytes: u64, kept: Option<&IndexDir>) -> Result<FileIndex> {
@@ -178,33 +144,6 @@ fn not_as_indexed(located: &Located) -> Error {
     }
 }
 
-/// The stream's next record. After a failure the stream is still at its start.
-fn take(progress: &mut Progress, verify: bool) -> Result<Option<Bytes>> {
-    let Some(len) = frame::next_len(&mut progress.stream)? else { return Ok(None) };
-    let record = frame::peek(&mut progress.stream, len)?;
-    if verify {
-        frame::verify_payload(record)?;
-    }
-    let bytes = progress.stream.keep(len + OVERHEAD)?;
-    progress.stream.skip(len + OVERHEAD)?;
-    Ok(Some(bytes))
-}
-
-/// Passes `damage`, and adds to it what that cost.
-fn skip(progress: &mut Progress, damage: Error) -> Result<Error> {
-    let start = progress.stream.position();
-    progress.record += 1;
-    match pass_damage(progress) {
-        Ok(()) => Ok(damage.noting(format!("{} bytes were skipped", progress.stream.position() - start))),
-        // A compressed stream cannot be picked up again.
-        Err(error) if error.is_about_content() => {
-            progress.has_ended = true;
-            Ok(damage.noting("the rest of the file is lost"))
-        }
-        Err(error) => Err(error),
-    }
-}
-
 impl Records for TfRecords {
     fn files(&self) -> &[Arc<RecordFile>] {
         &self.files
@@ -226,13 +165,19 @@ impl Records for TfRecords {
             let FileIndex { offsets, payload_crcs, .. } = &index.files[file];
             let range = offsets[record as usize]..offsets[record as usize + 1];
             let indexed_crc = payload_crcs.get(record as usize).copied();
-            located.push(Located { file: &self.files[file], record, range, indexed_crc });
+            located.push(Located {
+                file: &self.files[file],
+                record,
+                range,
+                indexed_crc,
+                verify: self.verify,
+            });
         }
         Ok(located)
     }
 
     fn start_batch(&self, _: usize) -> Result<Batch> {
-        Ok(self.decoder(0).finish())
+        Ok(Decoder::new(self.schema.as_ref(), 0).finish())
     }
 
     fn decode(&self, located: &[Located], fetched: &Fetched, batch: &mut Batch, len: usize) -> Result<()> {
@@ -245,49 +190,17 @@ impl Records for TfRecords {
         parts.into_iter().try_for_each(|part| batch.append(part, len))
     }
 
-    fn read_on(&self, position: usize, progress: &mut Progress, salvage: bool) -> Result<Vec<Result<Step>>> {
-        let file = &self.files[position];
-        let first_record = progress.record;
-        let start = progress.stream.position();
-        let mut records = Vec::new();
-        let mut damage = None;
-        while records.len() < STREAM_RECORDS && progress.stream.position() - start < STREAM_BYTES {
-            // Salvaging tells sound from damaged by the checksums, so it always verifies.
-            match take(progress, self.verify || salvage) {
-                Ok(Some(bytes)) => records.push(bytes),
-                Ok(None) => {
-                    progress.has_ended = true;
-                    break;
-                }
-                Err(error) => {
-                    damage = Some(in_record(error, file, progress.record, progress.stream.position()));
-                    break;
-                }
-            }
-            progress.record += 1;
-        }
+    fn is_whole_files(&self) -> bool {
+        true
+    }
 
-        let mut decoder = self.decoder(records.len());
-        let mut offset = start;
-        for (bytes, record) in records.iter().zip(first_record..) {
-            if let Err(error) = decoder.push(bytes, 0..bytes.len()) {
-                return Ok(vec![
-                    Ok(Step::Records(decoder.finish())),
-                    Err(in_record(error, file, record, offset)),
-                ]);
-            }
-            offset += bytes.len() as u64;
-        }
-        let mut steps = vec![Ok(Step::Records(decoder.finish()))];
-        match damage {
-            Some(damage) if salvage && damage.kind == Kind::DataLoss => {
-                steps.push(Ok(Step::Lost(skip(progress, damage)?)))
-            }
-            // The file is of another kind, which a cursor that salvages passes over.
-            Some(refusal) if refusal.kind == Kind::Format => return Err(refusal),
-            Some(error) => steps.push(Err(error)),
-            None => {}
-        }
-        Ok(steps)
+    fn read_on(&self, position: usize, progress: &mut Progress, salvage: bool) -> Result<Vec<Result<Step>>> {
+        let reader = StreamReader {
+            file: &self.files[position],
+            schema: self.schema.as_ref(),
+            verify: self.verify,
+            salvage,
+        };
+        reader.read_on(progress)
     }
 }

@@ -1,0 +1,162 @@
+"""What all records can do, and subsets of them."""
+
+import abc
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import _native
+from .._common import indexing
+from .._common.dtypes import Array
+from .._common.errors import Error, InvalidArgumentError, OutOfRangeError
+
+_INT64 = np.dtype(np.int64)
+
+
+class Records(abc.ABC):
+    """A sequence of records. A subclass supplies `_records`, which reads them, and `_batch`."""
+
+    _records: _native.Records
+
+    @abc.abstractmethod
+    def _batch(self, columns: list[Any]) -> Any:
+        """The public form of a native batch."""
+
+    def __len__(self) -> int:
+        return self._records.count()
+
+    def __getitem__(self, index: Any) -> Any:
+        """One record for an integer, and a batch for a slice or an array of integers."""
+        is_contiguous_int64 = type(index) is np.ndarray and index.dtype is _INT64 and index.strides == (8,)
+        if is_contiguous_int64:
+            numbers = index
+        elif isinstance(index, slice):
+            steps = _plain_steps(indexing.steps(index, len(self)))
+            return self._batch(self._records.gather_steps(steps.start, steps.step, len(steps)))
+        elif indexing.is_listed(index) and not isinstance(index, tuple):
+            numbers = _numbers(index, self)
+        else:
+            numbers = np.array([indexing.position(index)], np.int64)
+            return _row(self[numbers], 0)
+        return self._batch(self._records.gather(numbers))
+
+    def __iter__(self) -> Iterator[Any]:
+        """Streams the records in order. Damage raises after the records before it."""
+        return self._stream(salvage=False)
+
+    def _stream(self, salvage: bool) -> Iterator[Any]:
+        cursor = _native.Cursor(self._records, salvage)
+        while True:
+            step = cursor.advance()
+            if step is None:
+                return
+            if isinstance(step, Error):
+                warnings.warn(str(step), RuntimeWarning, stacklevel=2)
+                continue
+            count, columns = step
+            batch = self._batch(columns)
+            if isinstance(batch, list):
+                yield from batch
+            else:
+                for row in range(count):
+                    yield _row(batch, row)
+
+    def key(self, index: int) -> str:
+        """`<file>:<record number in it>`, with the file named as it was given."""
+        return self._records.key(indexing.position(index))
+
+    def select(self, index: Any) -> "Subset":
+        """The records of a slice, an array of integers or a mask, as records of their own. None is read."""
+        return Subset(self, _picks(index, self))
+
+
+class Subset(Records):
+    """Some of the records of another set. It is made by `select`."""
+
+    def __init__(self, whole: Records, picks: "range | Array") -> None:
+        self._whole = whole
+        if isinstance(picks, range):
+            picks = _plain_steps(picks)
+            self._records = whole._records.select_steps(picks.start, picks.step, len(picks))
+        else:
+            self._records = whole._records.select(picks)
+        self._picks = picks
+
+    def _batch(self, columns: list[Any]) -> Any:
+        return self._whole._batch(columns)
+
+    @property
+    def features(self) -> Any:
+        """Those of the records that it was selected from."""
+        return self._whole.features  # type: ignore[attr-defined]
+
+    def select(self, index: Any) -> "Subset":
+        picks = _picks(index, self)
+        own = self._picks
+        if not isinstance(own, range):
+            return Subset(self._whole, own[np.asarray(picks, np.int64)])
+        if not isinstance(picks, range):
+            return Subset(self._whole, own.start + own.step * picks)
+        step = own.step * picks.step
+        first = own.start + own.step * picks.start
+        return Subset(self._whole, range(first, first + step * len(picks), step))
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} records of {self._whole!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Subset, (self._whole, self._picks)
+
+
+def checked(what: str, records: Any) -> Any:
+    """Any object will do that has what a subclass of `Records` supplies."""
+    has_native = isinstance(getattr(records, "_records", None), _native.Records)
+    if not has_native or not hasattr(records, "_batch"):
+        raise InvalidArgumentError(
+            f"{what} is a FixedLengthRecords or TFRecords, or records made of those, "
+            f"not {type(records).__name__}"
+        )
+    return records
+
+
+def _plain_steps(steps: range) -> range:
+    """The same numbers, with a start and a step that fit 64 bits however the slice was spelled."""
+    if len(steps) > 1:
+        return steps
+    return range(steps.start, steps.start + 1) if steps else range(0)
+
+
+def _numbers(index: Any, records: Records) -> Array:
+    numbers = indexing.positions(index, records)
+    if numbers.ndim != 1:
+        raise InvalidArgumentError(f"an array of record numbers has one dimension, not {numbers.ndim}")
+    return numbers
+
+
+def _picks(index: Any, records: Records) -> "range | Array":
+    """The numbers that `index` selects, none of them negative. An array is a new one."""
+    size = len(records)
+    if isinstance(index, slice):
+        return _plain_steps(indexing.steps(index, size))
+    if isinstance(index, range) and index and 0 <= index[0] < size and 0 <= index[-1] < size:
+        return _plain_steps(index)
+    if not indexing.is_listed(index) or isinstance(index, tuple):
+        raise InvalidArgumentError(
+            f"select takes a slice, an array of integers or a mask, not {type(index).__name__}"
+        )
+    numbers = _numbers(index, records)
+    outside = numbers[(numbers < -size) | (numbers >= size)]
+    if outside.size:
+        raise OutOfRangeError(f"index {outside[0]} is out of range for {size} records")
+    return np.where(numbers < 0, numbers + size, numbers)
+
+
+def _row(batch: Any, row: int) -> Any:
+    """A record with memory of its own, so that keeping it does not keep the batch."""
+    if isinstance(batch, dict):
+        return {name: _row(column, row) for name, column in batch.items()}
+    record = batch[row]
+    is_view = type(batch) is np.ndarray and batch.ndim > 1
+    return record.copy() if is_view else record

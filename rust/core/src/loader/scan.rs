@@ -1,0 +1,87 @@
+//! All the records in their own order, in batches of a bounded size.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::prefetch::Prefetcher;
+use super::schedule::{Schedule, ScheduleOptions, Tail};
+use crate::Result;
+use crate::records::{Batch, Cursor, Indices, Located, Records, Step, gather};
+
+const BATCH_RECORDS: u64 = 1024;
+const BATCH_BYTES: u64 = 1 << 20;
+/// So many records are taken to show how large the others are.
+const SAMPLED_RECORDS: u64 = 64;
+
+/// An error comes after the sound records before it, and ends the scan.
+pub enum Scan {
+    /// Whole files need no index.
+    Files(Cursor),
+    Indexed(IndexedScan),
+}
+
+impl Scan {
+    /// Only whole files can be salvaged. Other records are built `depth` batches ahead.
+    pub fn new(records: Arc<dyn Records>, salvage: bool, depth: usize) -> Result<Self> {
+        if records.is_whole_files() {
+            return Ok(Self::Files(Cursor::new(records, salvage)));
+        }
+        IndexedScan::new(records, depth).map(Self::Indexed)
+    }
+
+    pub fn advance(&mut self) -> Result<Option<Step>> {
+        match self {
+            Self::Files(cursor) => cursor.advance(),
+            Self::Indexed(scan) => Ok(scan.advance()?.map(Step::Records)),
+        }
+    }
+}
+
+pub struct IndexedScan {
+    records: Arc<dyn Records>,
+    /// Absent after a batch has failed. Records are then read one at a time, up to the one that fails.
+    prefetcher: Option<Prefetcher>,
+    unread: Range<u64>,
+}
+
+impl IndexedScan {
+    fn new(records: Arc<dyn Records>, depth: usize) -> Result<Self> {
+        let total = records.counts()?.total()?;
+        let options = ScheduleOptions {
+            batch_size: batch_size(&*records, total)?,
+            shuffle: false,
+            seed: 0,
+            epoch: 0,
+            window: None,
+            rank: 0,
+            world_size: 1,
+            tail: Tail::Uneven,
+            start: 0,
+        };
+        let schedule = Arc::new(Schedule::new(&[total], options)?);
+        let prefetcher = Prefetcher::new(records.clone(), schedule, depth, 0)?;
+        Ok(Self { records, prefetcher: Some(prefetcher), unread: 0..total })
+    }
+
+    fn advance(&mut self) -> Result<Option<Batch>> {
+        if let Some(prefetcher) = &mut self.prefetcher {
+            match prefetcher.advance() {
+                Ok(batch) => {
+                    self.unread.start += batch.as_ref().map_or(0, |batch| batch.len as u64);
+                    return Ok(batch);
+                }
+                Err(error) if error.record.is_some() && !error.is_interruption() => self.prefetcher = None,
+                Err(error) => return Err(error),
+            }
+        }
+        let Some(index) = self.unread.next() else { return Ok(None) };
+        gather(&*self.records, Indices::Resolved(&[index])).map(Some)
+    }
+}
+
+fn batch_size(records: &dyn Records, total: u64) -> Result<u64> {
+    let count = total.min(SAMPLED_RECORDS);
+    let sample: Vec<u64> = (0..count).map(|number| total / count * number).collect();
+    let bytes: u64 = records.locate(&sample)?.iter().map(Located::size).sum();
+    Ok((BATCH_BYTES * count / bytes.max(1)).clamp(1, BATCH_RECORDS))
+}

@@ -1,0 +1,93 @@
+//! The byte strings of a column.
+//!
+//! Short ones are copied end to end. Sharing them would have every thread count references to one
+//! mapping for each value, which takes longer than the copy. Long ones stay where they were read.
+
+use std::collections::TryReserveError;
+
+use crate::encoding::wire;
+use crate::io::Bytes;
+
+const LONG_BYTES: usize = 2048;
+
+#[derive(Default)]
+pub struct Strings {
+    copied: Vec<u8>,
+    /// Where each string ends in `copied`. A shared one takes no room there.
+    ends: Vec<usize>,
+    /// The strings that were not copied, after their positions, which ascend.
+    shared: Vec<(usize, Bytes)>,
+}
+
+impl Strings {
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.ends.len()
+    }
+
+    /// The length of all the strings together.
+    pub fn bytes(&self) -> usize {
+        let shared: usize = self.shared.iter().map(|(_, string)| string.len()).sum();
+        self.copied.len() + shared
+    }
+
+    #[inline]
+    pub fn get(&self, position: usize) -> &[u8] {
+        let start = if position == 0 { 0 } else { self.ends[position - 1] };
+        let end = self.ends[position];
+        if start == end
+            && let Ok(found) = self.shared.binary_search_by_key(&position, |(position, _)| *position)
+        {
+            return &self.shared[found].1;
+        }
+        &self.copied[start..end]
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        (0..self.count()).map(|position| self.get(position))
+    }
+
+    /// Makes room to copy `count` more strings, of `bytes` together.
+    #[inline]
+    pub fn reserve(&mut self, count: usize, bytes: usize) -> Result<(), TryReserveError> {
+        self.ends.try_reserve(count)?;
+        self.copied.try_reserve(bytes)
+    }
+
+    #[inline]
+    pub fn push(&mut self, string: &[u8]) -> Result<(), TryReserveError> {
+        self.reserve(1, string.len())?;
+        self.copied.extend_from_slice(string);
+        self.ends.push(self.copied.len());
+        Ok(())
+    }
+
+    /// Like `push`, for a string that lies within `owner`, if there is one.
+    #[inline]
+    pub fn push_from(&mut self, string: &[u8], owner: Option<&Bytes>) -> Result<(), TryReserveError> {
+        let Some(owner) = owner.filter(|_| string.len() >= LONG_BYTES) else { return self.push(string) };
+        self.shared.try_reserve(1)?;
+        self.push(&[])?;
+        self.shared.push((self.count() - 1, owner.slice(wire::range_in(owner, string))));
+        Ok(())
+    }
+
+    pub fn extend(&mut self, more: &Self) -> Result<(), TryReserveError> {
+        self.reserve(more.count(), more.copied.len())?;
+        self.shared.try_reserve(more.shared.len())?;
+        for (position, string) in &more.shared {
+            self.shared.push((self.count() + position, string.clone()));
+        }
+        let base = self.copied.len();
+        self.ends.extend(more.ends.iter().map(|end| base + end));
+        self.copied.extend_from_slice(&more.copied);
+        Ok(())
+    }
+
+    pub fn truncate(&mut self, count: usize) {
+        self.ends.truncate(count);
+        self.copied.truncate(self.ends.last().copied().unwrap_or(0));
+        let kept = self.shared.partition_point(|(position, _)| *position < count);
+        self.shared.truncate(kept);
+    }
+}
