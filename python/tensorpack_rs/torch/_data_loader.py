@@ -1,7 +1,7 @@
 """Batches of torch tensors, in the form that a trainer can take as it is."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -70,7 +70,7 @@ class DataLoader:
         self._make_loader = functools.partial(
             Loader, records, batch_size, shuffle=shuffle, seed=seed, window=window, tail=tail
         )
-        self._make_batches = functools.partial(
+        self._make_batches: Callable[..., Iterable[Any]] = functools.partial(
             torch.utils.data.DataLoader,
             batch_size=None,
             collate_fn=functools.partial(_prepare, transform),

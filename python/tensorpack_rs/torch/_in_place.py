@@ -145,4 +145,4 @@ def _materialize(tensor: torch.Tensor) -> None:
     if isinstance(tensor, torch.nn.Parameter):
         real = torch.nn.Parameter(real, requires_grad=tensor.requires_grad)
     vars(real).update(vars(tensor))
-    torch.utils.swap_tensors(tensor, real)
+    torch.utils.swap_tensors(tensor, real)  # type: ignore[no-untyped-call, unused-ignore]
