@@ -1,0 +1,5 @@
+"""The folders of TensorFlow Datasets."""
+
+from .reader import TFDS
+
+__all__ = ["TFDS"]

@@ -1,0 +1,201 @@
+"""Turns the tree of `features.json` into its leaves. A node has one of three forms:
+
+{"pythonClassName": <class>, <kind>: <message>}
+{"type": <class>, "proto_cls": ..., "content": <message, perhaps as JSON text>}
+{"type": <class>, "content": <the class's own JSON>}
+"""
+
+import dataclasses
+import json
+from typing import Any, Literal
+
+from ..._common import dtypes
+from ..._common.errors import FormatError
+
+# The field of a node that holds each kind's message, in lower case.
+_KINDS = {
+    "audio",
+    "boundingbox",
+    "classlabel",
+    "featuresdict",
+    "image",
+    "optional",
+    "sequence",
+    "tensor",
+    "text",
+    "translation",
+    "video",
+}
+# The other classes, and messages, that are stored as one of those kinds.
+_ALIASES = {
+    "audiofeature": "audio",
+    "bboxfeature": "boundingbox",
+    "boundingboxfeature": "boundingbox",
+    "dataset": "sequence",
+    "imagefeature": "image",
+    "labeledimage": "image",
+    "scalar": "tensor",
+    "tensorfeature": "tensor",
+    "textfeature": "text",
+    "translationfeature": "translation",
+    "translationvariablelanguages": "translation",
+    "videofeature": "video",
+}
+_DTYPE_ALIASES = {"bool_": "bool", "bytes_": "string", "object": "string", "object_": "string"}
+_DTYPE_ALIASES |= {"str": "string", "str_": "string", "half": "float16", "double": "float64"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Leaf:
+    """A feature that holds values. In a shape or a length, -1 stands for unknown."""
+
+    path: tuple[str, ...] = ()
+    lengths: tuple[int, ...] = ()
+    """Those of the sequences that it is in, from the outermost."""
+    dtype: str = "string"
+    shape: tuple[int, ...] = ()
+    encoding: Literal["raw", "zlib", "image"] | None = None
+    is_optional: bool = False
+
+    @property
+    def key(self) -> str:
+        return "/".join(self.path)
+
+    def child(self, name: str) -> "Leaf":
+        return dataclasses.replace(self, path=(*self.path, name))
+
+    def in_sequence(self, length: int) -> "Leaf":
+        return dataclasses.replace(self, lengths=(*self.lengths, length))
+
+    def holding(self, dtype: str, shape: tuple[int, ...], encoding: Any = None) -> "Leaf":
+        return dataclasses.replace(self, dtype=dtype, shape=shape, encoding=encoding)
+
+
+@dataclasses.dataclass
+class _Node:
+    kind: str
+    class_name: str
+    content: dict[str, Any]
+    is_message: bool
+
+    def get(self, field: str, default: Any = None) -> Any:
+        """Takes a field's name in lower case, and finds it in camel case and in snake case."""
+        for name, value in self.content.items():
+            if _plain(name) == field and value is not None:
+                return value
+        return default
+
+
+class Schema:
+    def __init__(self, tree: Any) -> None:
+        self.leaves: list[Leaf] = []
+        self.problems: dict[str, str] = {}
+        """Why each of the features that have no leaf cannot be read."""
+        self._add(tree, Leaf())
+        if "" in self.problems or any(not leaf.path for leaf in self.leaves):
+            raise FormatError(f"the features are no dict: {self.problems.get('', 'they have no names')}")
+
+    def _add(self, tree: Any, place: Leaf) -> None:
+        try:
+            self._add_node(_node(tree), place)
+        except KeyError as error:
+            self.problems[place.key] = f"its description lacks {error}"
+        except (AttributeError, OverflowError, RecursionError, TypeError, ValueError) as error:
+            self.problems[place.key] = str(error)
+
+    def _add_node(self, node: _Node, place: Leaf) -> None:
+        if node.class_name == "optional" or node.kind == "optional" or node.get("optional") is True:
+            place = dataclasses.replace(place, is_optional=True)
+        if node.kind == "featuresdict":
+            children = node.content.get("features", {}) if node.is_message else node.content
+            for name, child in children.items():
+                self._add(child, place.child(name))
+        elif node.kind == "sequence":
+            # A message leaves out a length that was never set.
+            length = int(node.get("length", 0)) or -1
+            self._add(node.content["feature"], place.in_sequence(length))
+        elif node.kind == "optional" and "feature" in node.content:
+            self._add(node.content["feature"], place)
+        elif node.kind == "translation":
+            self.leaves += _translation(node, place)
+        else:
+            self.leaves.append(_leaf(node, place))
+
+
+def _plain(name: str) -> str:
+    """The last part of a dotted name, in lower case and without underscores."""
+    return name.rpartition(".")[2].replace("_", "").lower()
+
+
+def _node(tree: dict[str, Any]) -> _Node:
+    fields = {_plain(name): value for name, value in tree.items()}
+    full_name = fields.get("pythonclassname") or fields.get("type") or "nameless"
+    class_name = _plain(full_name)
+    for kind in sorted(_KINDS & fields.keys()):
+        if isinstance(fields[kind], dict):
+            return _Node(kind, class_name, fields[kind], is_message=True)
+
+    content = fields["jsonfeature"]["json"] if "jsonfeature" in fields else fields.get("content", {})
+    if isinstance(content, str):
+        content = json.loads(content)
+    message_name = _plain(fields.get("protocls") or "")
+    for name in (message_name, class_name):
+        kind = _ALIASES.get(name, name)
+        if kind in _KINDS:
+            return _Node(kind, class_name, content, is_message=bool(message_name))
+    raise ValueError(f"its class {full_name} is not one of TFDS's own")
+
+
+def _translation(node: _Node, place: Leaf) -> list[Leaf]:
+    if node.get("variablelanguagesperexample") or node.class_name == "translationvariablelanguages":
+        lists = place.in_sequence(-1)
+        return [lists.child("language"), lists.child("translation")]
+    return [place.child(language) for language in node.content["languages"]]
+
+
+def _leaf(node: _Node, place: Leaf) -> Leaf:
+    match node.kind:
+        case "text" if node.get("useencoder"):
+            return place.holding("int64", (-1,))
+        case "text":
+            return place.holding("string", ())
+        case "classlabel":
+            return place.holding("int64", ())
+        case "boundingbox":
+            return place.holding("float32", (4,))
+        case "image":
+            return place.holding(_dtype(node, "uint8"), _shape(node, (-1, -1, 3)), "image")
+        case "video":
+            frames, *shape = _shape(node, (-1, -1, -1, 3))
+            return place.in_sequence(frames).holding(_dtype(node, "uint8"), tuple(shape), "image")
+        case "audio" if node.get("lazydecode"):
+            # The bytes of a sound file.
+            return place.holding("string", ())
+        case "audio":
+            return place.holding(_dtype(node, "int64"), _shape(node, (-1,)), _encoding(node))
+        case _:
+            return place.holding(_dtype(node, "unnamed"), _shape(node, ()), _encoding(node))
+
+
+def _dtype(node: _Node, default: str) -> str:
+    given: str = node.get("dtype", default)
+    name = given.rpartition(".")[2].lower()
+    name = _DTYPE_ALIASES.get(name, name)
+    if name not in dtypes.NAMES:
+        raise ValueError(f"its dtype {given} is unknown")
+    return name
+
+
+def _shape(node: _Node, default: tuple[int, ...]) -> tuple[int, ...]:
+    shape = node.get("shape", default)
+    if isinstance(shape, dict):
+        shape = shape.get("dimensions", ())
+    return tuple(-1 if size is None else int(size) for size in shape)
+
+
+def _encoding(node: _Node) -> str | None:
+    given = node.get("encoding") or "none"
+    encodings = {"none": None, "bytes": "raw", "zlib": "zlib"}
+    if _plain(given) not in encodings:
+        raise ValueError(f"its encoding {given} is unknown")
+    return encodings[_plain(given)]

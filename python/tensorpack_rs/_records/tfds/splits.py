@@ -1,0 +1,90 @@
+"""TFDS's names for parts of a data set: `train`, `train[:90%]`, `test[10:20]+train[:2shard]`, `all`."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ..._common.errors import InvalidArgumentError, NotFoundError, brief
+from .folder import Shard
+
+_TERM = re.compile(r"([^\[\]]+)(?:\[([^\[\]]*)\])?")
+_PERCENT = re.compile(r"(-?[0-9]+(?:\.[0-9]+)?)%")
+_COUNT = re.compile(r"(-?[0-9]+(?:_[0-9]+)*)(shard)?")
+
+
+class Part(NamedTuple):
+    """The records from `start` to `stop` of one shard."""
+
+    shard: Shard
+    start: int
+    stop: int
+
+
+def parts_of(split: object, splits: Mapping[str, list[Shard]]) -> list[Part]:
+    if not isinstance(split, str):
+        raise _malformed(split)
+    terms = split.replace(" ", "").split("+")
+    if terms == ["all"]:
+        terms = list(splits)
+    parts = []
+    for term in terms:
+        match = _TERM.fullmatch(term)
+        if not match:
+            raise _malformed(split)
+        name, bounds = match.groups()
+        if name not in splits:
+            raise NotFoundError(f"there is no split {name!r}; it has {', '.join(splits) or 'none'}")
+        shards = splits[name]
+        if bounds is None:
+            parts += [Part(shard, 0, shard.length) for shard in shards]
+        else:
+            parts += _cut(shards, _records(bounds, shards, split))
+    return parts
+
+
+def _malformed(split: object) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f'a split is like "train", "train[:90%]", "train[10:20]" or "train+test", not {brief(split)}'
+    )
+
+
+def _records(bounds: str, shards: list[Shard], split: str) -> range:
+    lengths = [shard.length for shard in shards]
+    single = _COUNT.fullmatch(bounds)
+    if single and single[2]:
+        number = int(single[1])
+        if not -len(shards) <= number < len(shards):
+            raise InvalidArgumentError(f"the split has {len(shards)} shards, so there is no {split!r}")
+        start = sum(lengths[:number])
+        return range(start, start + lengths[number])
+    if bounds.count(":") != 1:
+        raise _malformed(split)
+    first, last = bounds.split(":")
+    return range(sum(lengths))[_position(first, lengths, split) : _position(last, lengths, split)]
+
+
+def _position(bound: str, lengths: list[int], split: str) -> int | None:
+    """As in a slice, a negative one counts from the end."""
+    if not bound:
+        return None
+    percent = _PERCENT.fullmatch(bound)
+    if percent and abs(float(percent[1])) <= 100:
+        # Halves go to the even number, as in TFDS.
+        return round(float(percent[1]) * sum(lengths) / 100)
+    count = _COUNT.fullmatch(bound)
+    if not count:
+        raise _malformed(split)
+    number = int(count[1])
+    return sum(lengths[:number]) if count[2] else number
+
+
+def _cut(shards: list[Shard], records: range) -> list[Part]:
+    parts = []
+    first = 0
+    for shard in shards:
+        start = max(records.start - first, 0)
+        stop = min(records.stop - first, shard.length)
+        if start < stop:
+            parts.append(Part(shard, start, stop))
+        first += shard.length
+    return parts
