@@ -36,7 +36,7 @@ def put(folder, name):
 
 
 def files_of(*steps):
-    return [f"step-{step}.{end}" for step in steps for end in ("data-00000-of-00001", "index")]
+    return [f"tpt-step-{step}.{end}" for step in steps for end in ("data-00000-of-00001", "index")]
 
 
 def training(steps):
@@ -89,7 +89,7 @@ def test_the_last_steps_stay(folder):
         state["w"] += 1
     checkpoints.wait()
     assert (checkpoints.steps, names(folder)) == ([9, 10], ["checkpoint", *files_of(10, 9)])
-    assert compat.latest_checkpoint(folder) == f"{folder}/step-10"
+    assert compat.latest_checkpoint(folder) == f"{folder}/tpt-step-10"
     assert (tp.load(folder)["w"] == 2).all()
     assert checkpoints.restore(state, 9) == 9 and (state["w"] == 1).all()
     with pytest.raises(tp.NotFoundError, match="no step 8; it has 10, 9"):
@@ -102,8 +102,8 @@ def test_the_last_steps_stay(folder):
 
 
 def test_only_its_own_leftovers_are_swept(folder):
-    foreign = ["best.index", "notes.txt", "step-01.index", "step-1.index.bak", "step-1.json"]
-    for name in (*foreign, "step-2.data-00001-of-00004", "step-7.part-00000-of-00002"):
+    foreign = ["step-1.index", "notes.txt", "tpt-step-01.index", "tpt-step-1.index.bak", "tpt-step-1.json"]
+    for name in (*foreign, "tpt-step-2.data-00001-of-00004", "tpt-step-7.part-00000-of-00002"):
         put(folder, name)
     checkpoints = tpt.Checkpoints(folder, keep=1)
     before = names(folder)
@@ -130,11 +130,11 @@ def test_it_never_falls_back_unasked(tmp_path):
     state = {"w": torch.ones(9)}
     for step in (1, 2):
         checkpoints.save(step, state)
-    flip(tmp_path / "step-2.data-00000-of-00001", 0)
+    flip(tmp_path / "tpt-step-2.data-00000-of-00001", 0)
     with pytest.raises(tp.DataLossError, match="checksum"):
         checkpoints.restore(state)
-    (tmp_path / "step-2.index").unlink()
-    with pytest.raises(tp.DataLossError, match="step-2: the latest step has lost its index"):
+    (tmp_path / "tpt-step-2.index").unlink()
+    with pytest.raises(tp.DataLossError, match="tpt-step-2: the latest step has lost its index"):
         checkpoints.restore(state)
     assert checkpoints.restore(state, 1) == 1 and state["w"].all()
 

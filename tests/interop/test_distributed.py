@@ -72,7 +72,9 @@ def test_thirty_kills_at_random_moments(tmp_path):
     assert report["kills that left files"] >= 5
     expected = ["checkpoint"]
     for step in (resumed[-1], resumed[-1] + 1):
-        expected += [f"step-{step}.{end}" for end in ("data-00000-of-00002", "data-00001-of-00002", "index")]
+        expected += [
+            f"tpt-step-{step}.{end}" for end in ("data-00000-of-00002", "data-00001-of-00002", "index")
+        ]
     assert listing(tmp_path / "run") == sorted(expected)
     latest = tf.train.latest_checkpoint(str(tmp_path / "run"))
     assert (tf.train.load_variable(latest, "rank1") == resumed[-1] + 1).all()

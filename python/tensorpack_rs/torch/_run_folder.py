@@ -1,12 +1,12 @@
 """The files of a run's checkpoints.
 
-    checkpoint                      TensorFlow's state file, which names the steps that are kept
-    step-100.index                  appears last and goes first, so a step that has one is whole
-    step-100.data-00000-of-00002    a shard a rank
-    step-100.part-00000-of-00002    only until the index is there
-    .tensorpack-<process>-*.tmp     a local file while it is being written
+    checkpoint                          TensorFlow's state file, which names the steps that are kept
+    tpt-step-100.index                  appears last and goes first, so a step that has one is whole
+    tpt-step-100.data-00000-of-00002    a shard a rank
+    tpt-step-100.part-00000-of-00002    only until the index is there
+    .tensorpack-<process>-*.tmp         a local file while it is being written
 
-No file of any other name is ever deleted.
+No file of any other name is ever deleted. The prefix is unlike those that people choose for their own.
 """
 
 import os
@@ -18,7 +18,7 @@ from .._common import files, publishing
 from .._common.errors import DataLossError
 
 _STATE_FILE = "checkpoint"
-_STEP_FILE = re.compile(r"step-(0|[1-9][0-9]*)\.(index|(?:data|part)-[0-9]{5}-of-[0-9]{5})")
+_STEP_FILE = re.compile(r"tpt-step-(0|[1-9][0-9]*)\.(index|(?:data|part)-[0-9]{5}-of-[0-9]{5})")
 _TEMPORARY_FILE = re.compile(r"\.tensorpack-([0-9]{1,9})-[0-9A-Za-z]+\.tmp")
 
 
@@ -43,7 +43,7 @@ class RunFolder:
         self.location = location
 
     def prefix(self, step: int) -> _native.Location:
-        return self.location.join(f"step-{step}")
+        return self.location.join(f"tpt-step-{step}")
 
     def steps(self) -> list[int]:
         return _whole_steps(self._step_files())
@@ -117,7 +117,7 @@ class RunFolder:
 
     def _write_state(self, steps: list[int]) -> None:
         lines = [_latest_line(steps[-1])]
-        lines += [f'all_model_checkpoint_paths: "step-{step}"\n' for step in steps]
+        lines += [f'all_model_checkpoint_paths: "tpt-step-{step}"\n' for step in steps]
         content = "".join(lines).encode()
         # Publishing also clears the folder's lock, which a killed writer may have left.
         is_locked = self.location.is_local and self.location.join(".tensorpack-lock").is_file()
@@ -131,7 +131,7 @@ def _whole_steps(step_files: list[_StepFile]) -> list[int]:
 
 
 def _latest_line(step: int) -> str:
-    return f'model_checkpoint_path: "step-{step}"\n'
+    return f'model_checkpoint_path: "tpt-step-{step}"\n'
 
 
 def _is_another_process(process: int, ranks: list[Processes]) -> bool:
