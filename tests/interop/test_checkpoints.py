@@ -142,8 +142,8 @@ def test_it_never_falls_back_unasked(tmp_path):
 def test_a_failed_save_is_raised_and_costs_no_earlier_step(folder):
     checkpoints = tpt.Checkpoints(folder, keep=1)
     checkpoints.save(1, {"w": torch.ones(1)})
-    checkpoints.save(2, {"w": torch.empty(1, dtype=torch.bits8)}, wait=False)
-    with pytest.raises(tp.InvalidArgumentError, match="no file holds"):
+    checkpoints.save(2, {"w": torch.eye(2).to_sparse()}, wait=False)
+    with pytest.raises(tp.InvalidArgumentError, match="no dense values"):
         checkpoints.wait()
     assert names(folder) == ["checkpoint", *files_of(1)]
 
