@@ -7,10 +7,12 @@ import collections
 import json
 import os
 import sys
+import warnings
 from pathlib import Path
 
 import accelerate
 import lightning
+import pytest
 import torch
 import torch.distributed as dist
 from torch.utils.data import DataLoader
@@ -101,6 +103,8 @@ def under_lightning():
             yield f"lightning, {name}, {stop}", fit(make(), resume=stop)
     for workers in (0, 1):
         yield f"lightning, sampler {workers}", fit(with_sampler(DataLoader, workers))
+    with pytest.warns(RuntimeWarning, match="workers started before Lightning named epoch 2"):
+        fit(with_sampler(DataLoader, 1), resume="epoch end")
     yield "lightning, unplaced", fit(DataLoader(RECORDS, sampler=loader().sampler(), batch_size=None))
 
 
@@ -148,7 +152,9 @@ def under_torchdata(workers):
 
 
 if __name__ == "__main__":
-    runs = dict(under_lightning())
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "the DataLoader's workers")
+        runs = dict(under_lightning())
     for count in (0, 1):
         runs.update(under_accelerate(count))
         runs.update(under_torchdata(count))

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from .. import _native
 from .._common.dtypes import Array
+from .._common.errors import warn
 
 
 class _Loader(Protocol):
@@ -28,6 +29,9 @@ class _Loader(Protocol):
 
 class _Sampler:
     """The index arrays of a Loader's batches. The epoch and the position are the Loader's own."""
+
+    _was_iterated = False
+    _was_told_an_epoch = False
 
     def __init__(self, loader: _Loader) -> None:
         self._loader = loader
@@ -58,6 +62,7 @@ class _Sampler:
         return self._loader._world_size
 
     def __iter__(self) -> Iterator[Array]:
+        self._was_iterated = True
         return self._loader._iterate(_index_arrays)
 
     def __len__(self) -> int:
@@ -70,6 +75,17 @@ class _Sampler:
         # When Lightning resumes, it makes the iterator first and names the epoch afterwards.
         if self._loader._progress is not progress:
             progress.is_outdated = True
+            if self._was_read_too_early(progress):
+                warn(
+                    f"the DataLoader's workers started before Lightning named epoch {epoch}, so that epoch "
+                    "will not have its own batches: tensorpack_rs.torch.DataLoader resumes exactly"
+                )
+        self._was_told_an_epoch = True
+
+    def _was_read_too_early(self, progress: Any) -> bool:
+        has_lightning = "lightning.pytorch" in sys.modules or "pytorch_lightning" in sys.modules
+        was_read = progress.steps > 0 or progress.has_ended
+        return has_lightning and was_read and self._was_iterated and not self._was_told_an_epoch
 
     def state_dict(self) -> dict[str, Any]:
         """The Loader's state, after the index arrays that were handed out."""
