@@ -104,3 +104,13 @@ def test_a_sampler_needs_no_torch(records, path):
         print(isinstance(sampler, int), "torch" in sys.modules)
     """
     assert python(code, path) == "False False"
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_mix_of_subsets_in_each_epoch(workers, records):
+    mix = tp.Mix([records.select(slice(3)), records.select(slice(3, None))], [1, 1], length=10)
+    plain = tp.Loader(mix, 4, shuffle=True)
+    loader = tpt.DataLoader(mix, 4, shuffle=True, num_workers=workers)
+    for epoch in range(3):
+        plain.set_epoch(epoch)
+        assert ids(loader) == ids(plain)
