@@ -7,7 +7,7 @@ import tensorpack_rs as tp
 from support import flip, write_records
 
 NUMBER = {"n": tp.Feature("int64", ())}
-SHARDS = [range(0, 700), range(0), range(700, 710), range(710, 3000)]
+SHARDS = [range(700), range(0), range(700, 710), range(710, 3000)]
 INDICES = [
     slice(None),
     slice(690, 2500),

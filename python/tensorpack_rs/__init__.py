@@ -12,8 +12,10 @@ from ._common.errors import (
 )
 from ._common.threads import set_threads
 from ._convert.api import convert
+from ._records.examples import parse_examples
 from ._records.features import Feature
 from ._records.loader import Loader
+from ._records.mix import Mix
 from ._records.ragged import Ragged
 from ._records.readers import FixedLengthRecords, TFRecords
 from ._records.writer import TFRecordWriter
@@ -31,6 +33,7 @@ __all__ = [
     "FormatError",
     "InvalidArgumentError",
     "Loader",
+    "Mix",
     "NotFoundError",
     "OutOfRangeError",
     "PackedLiteralReader",
@@ -44,6 +47,7 @@ __all__ = [
     "merge_shards",
     "open",
     "pack_graph",
+    "parse_examples",
     "save",
     "set_threads",
 ]

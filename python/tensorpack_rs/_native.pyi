@@ -1,5 +1,14 @@
 from ._stubs.files import InputFile, Location, MemoryStore, OutputFile, Request, inflation_limit, set_threads
-from ._stubs.records import Cursor, Prefetcher, RecordFiles, Records, RecordWriter, Schedule
+from ._stubs.records import (
+    Cursor,
+    Prefetcher,
+    RecordFiles,
+    Records,
+    RecordWriter,
+    Schedule,
+    parse_examples,
+    survey_examples,
+)
 from ._stubs.tensors import (
     Inventory,
     LiteralReader,
@@ -35,8 +44,10 @@ __all__ = [
     "latest_checkpoint",
     "merge_shards",
     "object_graph_variables",
+    "parse_examples",
     "save_shards",
     "set_threads",
+    "survey_examples",
 ]
 
 IS_OPTIMIZED: bool

@@ -8,6 +8,7 @@ import numpy as np
 from .. import _native
 from .._common import arguments
 from .._common.errors import InvalidArgumentError, UnimplementedError, warn
+from .mix import Mix
 from .sampler import SamplerMethod, _Sampler
 from .sequence import Records, checked
 
@@ -83,7 +84,7 @@ class Loader:
 
     def _schedule(self, start: int) -> _native.Schedule:
         return _native.Schedule(
-            self._counts,
+            self._records._records,
             batch_size=self._batch_size,
             shuffle=self._shuffle,
             seed=self._seed,
@@ -201,7 +202,10 @@ class Loader:
         """All that the order depends on, the epoch aside."""
         import hashlib
 
-        counts = np.array(self._counts, "<u8").tobytes()
+        numbers = self._counts
+        if isinstance(self._records, Mix):
+            numbers = [*numbers, *self._records._order_numbers()]
+        counts = np.array(numbers, "<u8").tobytes()
 
         return {
             "records": sum(self._counts),

@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from .._common.arguments import Path, Paths, StorageOptions
 from .._common.dtypes import DType
 from .._common.errors import InvalidArgumentError
 from .features import Feature, checked_features, named_columns
+from .inference import inferred_features, is_infer
+from .npy import NpyShards, npy_shards
 from .sequence import Records as Records
 
 
@@ -48,6 +50,7 @@ class FileRecords(Records):
         self._compression = arguments.compression(compression)
         self._mmap = bool(mmap)
         self._cache_dir = None if cache_dir is None else arguments.location(cache_dir).spelling
+        self._infer()
         self._records = self._open()
         self._records.check_options()
 
@@ -60,6 +63,10 @@ class FileRecords(Records):
             index_dir=self._index_dir,
             storage=dict(self._storage),
         )
+
+    @abc.abstractmethod
+    def _infer(self) -> None:
+        """Finds out from the files what the caller has left open."""
 
     @abc.abstractmethod
     def _open(self) -> _native.Records: ...
@@ -88,8 +95,11 @@ class FixedLengthRecords(FileRecords):
     A record is `uint8[record_bytes]`, or has the size and form of `dtype`: a structured one gives a
     dict of arrays. Records start every `hop_bytes`, or else lie end to end, and then bytes left
     over are an error unless `drop_partial`. `compression` is "auto", None, "gzip" or "zlib".
-    `cache_dir` keeps a plain local copy of each remote or compressed file.
+    `cache_dir` keeps a plain local copy of each remote or compressed file. With neither
+    `record_bytes` nor `dtype`, the files are .npy files and the records are their rows.
     """
+
+    _npy: NpyShards | None = None
 
     def __init__(
         self,
@@ -106,8 +116,12 @@ class FixedLengthRecords(FileRecords):
         cache_dir: Path | None = None,
         storage_options: StorageOptions = None,
     ) -> None:
-        if dtype is None and record_bytes is None:
-            raise InvalidArgumentError("give record_bytes or dtype")
+        is_npy = dtype is None and record_bytes is None
+        if is_npy and (header_bytes or footer_bytes or hop_bytes or drop_partial):
+            raise InvalidArgumentError(
+                "give record_bytes or dtype: without them the files are read as .npy files, for which "
+                "header_bytes, footer_bytes, hop_bytes and drop_partial have no meaning"
+            )
         self._dtype = None if dtype is None else dtypes.parse(dtype)
         size = record_bytes if self._dtype is None else self._dtype.itemsize
         if record_bytes not in (None, size):
@@ -118,7 +132,7 @@ class FixedLengthRecords(FileRecords):
         if self._dtype is not None and self._dtype.hasobject:
             raise InvalidArgumentError("a record's dtype cannot hold objects")
         self._sizes = (
-            arguments.integer("record_bytes", size, lowest=1),
+            0 if is_npy else arguments.integer("record_bytes", size, lowest=1),
             arguments.integer("header_bytes", header_bytes),
             arguments.integer("footer_bytes", footer_bytes),
             arguments.integer("hop_bytes", hop_bytes),
@@ -132,6 +146,12 @@ class FixedLengthRecords(FileRecords):
             cache_dir=cache_dir,
             storage_options=storage_options,
         )
+
+    def _infer(self) -> None:
+        has_size = self._sizes[0] > 0
+        if not has_size:
+            self._dtype, self._npy = npy_shards(self._open_files())
+            self._sizes = (self._dtype.itemsize, 0, 0, 0)
 
     def _open(self) -> _native.Records:
         dtype = self._dtype
@@ -150,7 +170,8 @@ class FixedLengthRecords(FileRecords):
         return _native.Records.fixed(
             self._open_files(),
             record=record_bytes,
-            headers=[header_bytes] * len(self._files),
+            headers=self._npy.header_sizes if self._npy else [header_bytes] * len(self._files),
+            stated_counts=self._npy.rows if self._npy else None,
             footer=footer_bytes,
             hop=hop_bytes,
             drop_partial=self._drop_partial,
@@ -186,15 +207,16 @@ class TFRecords(FileRecords):
     """TFRecord files: one, a glob, a folder, `name@16` for sixteen shards, or a list of those.
 
     Without `features` a record is `bytes` and a batch a list. With a dict of `Feature`s a record is
-    a dict and a batch a dict of arrays. Iteration needs no index. `len` and indexing scan the files
-    once, and `index_dir` keeps that scan. `compression` is "auto", None, "gzip", "zlib" or "snappy".
-    `cache_dir` keeps a plain local copy of each remote or compressed file.
+    a dict and a batch a dict of arrays. "infer" takes the features from the files' own records.
+    Iteration needs no index. `len` and indexing scan the files once, and `index_dir` keeps that scan.
+    `compression` is "auto", None, "gzip", "zlib" or "snappy". `cache_dir` keeps a plain local copy of
+    each remote or compressed file.
     """
 
     def __init__(
         self,
         paths: Paths,
-        features: Mapping[str, Feature] | None = None,
+        features: Mapping[str, Feature] | Literal["infer"] | None = None,
         *,
         compression: str | None = "auto",
         verify: bool = True,
@@ -203,7 +225,8 @@ class TFRecords(FileRecords):
         cache_dir: Path | None = None,
         storage_options: StorageOptions = None,
     ) -> None:
-        self._features = None if features is None else checked_features(features)
+        self._is_inferred = is_infer(features)
+        self._features = None if features is None or self._is_inferred else checked_features(features)
         self._verify = bool(verify)
         if index_dir is not None:
             self._index_dir = arguments.location(index_dir, storage_options).spelling
@@ -215,6 +238,15 @@ class TFRecords(FileRecords):
             cache_dir=cache_dir,
             storage_options=storage_options,
         )
+
+    def _infer(self) -> None:
+        if self._is_inferred:
+            examples, surveyed = self._open_files().sample(self._verify)
+            try:
+                self._features = inferred_features(surveyed, examples)
+            except InvalidArgumentError as error:
+                _, first_label, _ = self._files[0]
+                raise error._at(first_label) from None
 
     def _open(self) -> _native.Records:
         return _native.Records.tfrecord(

@@ -2,12 +2,15 @@
 
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use tensorpack_core::records::example::{self, Encoding, Shape};
+use tensorpack_core::records::example::{self, Encoding, Kind, Shape, Survey};
 use tensorpack_core::tensor::DType;
 
 use crate::arrays::{self, Memory};
 use crate::call::Result;
 use crate::columns::Form;
+
+/// The name, whether it is a feature list, its kinds, the records that have it, and its fewest and most values.
+pub type Surveyed = (String, bool, Vec<&'static str>, u64, Option<(usize, usize)>);
 
 /// The attributes of a `tensorpack_rs.Feature`.
 #[derive(FromPyObject)]
@@ -62,4 +65,13 @@ pub fn schema(py: Python, named: Vec<(String, Feature)>) -> Result<(example::Sch
         forms.push(form);
     }
     Ok((example::Schema::new(features), forms))
+}
+
+pub fn surveyed(survey: Survey) -> Vec<Surveyed> {
+    let mut features = Vec::new();
+    for ((sequence, name), seen) in survey.features {
+        let kinds = seen.kinds.into_iter().map(Kind::name).collect();
+        features.push((name, sequence, kinds, seen.records, seen.lengths));
+    }
+    features
 }

@@ -3,6 +3,7 @@
 mod arrays;
 mod call;
 mod columns;
+mod examples;
 mod features;
 mod files;
 mod interpreter;
@@ -50,6 +51,7 @@ mod _native {
 
     #[pymodule_export]
     use super::{
+        examples::{parse_examples, survey_examples},
         files::{InputFile, OutputFile, PyLocation},
         inflation_limit,
         inventory::Inventory,

@@ -17,10 +17,11 @@ pub struct Schedule(Arc<loader::Schedule>);
 #[pymethods]
 impl Schedule {
     #[new]
-    #[pyo3(signature = (counts, *, batch_size, shuffle, seed, epoch, window, rank, world_size, tail, start))]
+    #[pyo3(signature = (records, *, batch_size, shuffle, seed, epoch, window, rank, world_size, tail, start))]
     #[expect(clippy::too_many_arguments, reason = "they are the options of Loader")]
     fn new(
-        counts: Vec<u64>,
+        py: Python,
+        records: &Records,
         batch_size: u64,
         shuffle: bool,
         seed: u64,
@@ -39,7 +40,11 @@ impl Schedule {
         };
         let options =
             ScheduleOptions { batch_size, shuffle, seed, epoch, window, rank, world_size, tail, start };
-        Ok(Self(Arc::new(loader::Schedule::new(&counts, options)?)))
+        let schedule = detached(py, || match &records.mixture {
+            Some(mixture) => loader::Schedule::mixed(mixture.clone(), options),
+            None => loader::Schedule::new(&records.records.counts()?.per_file()?, options),
+        })?;
+        Ok(Self(Arc::new(schedule)))
     }
 
     fn steps(&self) -> u64 {

@@ -10,7 +10,6 @@ use pyo3::types::{PyBytes, PyList};
 use tensorpack_core::loader;
 use tensorpack_core::memory::zeroed;
 use tensorpack_core::open::{self, FolderMeans};
-use tensorpack_core::records::example::Kind;
 use tensorpack_core::records::tfrecord::{self, TfRecords};
 use tensorpack_core::records::{
     self, Batch, Detector, FileOptions, FixedLayout, FixedRecords, Indices, Picks, RecordFile, Step, Subset,
@@ -20,7 +19,7 @@ use tensorpack_core::store::{Location, StorageOptions};
 use crate::arrays::{Array, Memory};
 use crate::call::{Result, detached, to_object};
 use crate::columns::{self, Form};
-use crate::features::{self, Feature};
+use crate::features::{self, Feature, Surveyed};
 use crate::files::{Stamp, reopen, spelling_of};
 
 #[pyclass(frozen, module = "tensorpack_rs._native")]
@@ -28,6 +27,8 @@ pub struct Records {
     pub records: Arc<dyn records::Records>,
     /// The same reader, if it has an index to pickle.
     indexed: Option<Arc<TfRecords>>,
+    /// Present if the records are a mix.
+    pub mixture: Option<Arc<loader::Mixture>>,
     pub forms: Option<Arc<[Form]>>,
     /// The Python layer's account of what a record holds. Records decode alike if theirs are equal.
     #[pyo3(get)]
@@ -36,8 +37,6 @@ pub struct Records {
 
 /// A file as `resolve` found it: its path, its label in keys, and its stamp.
 type File = (OsString, String, Option<Stamp>);
-/// The name, whether it is a feature list, its kinds, the records that have it, and its fewest and most values.
-type Surveyed = (String, bool, Vec<&'static str>, u64, Option<(usize, usize)>);
 
 /// The files of a set, with the options that both kinds of records have.
 #[pyclass(frozen, module = "tensorpack_rs._native")]
@@ -94,6 +93,21 @@ impl RecordFiles {
             })
         })
     }
+
+    /// How many Examples were looked at, and the features that they have.
+    fn sample(&self, py: Python, verify: bool) -> Result<(u64, Vec<Surveyed>)> {
+        let files = self.of_kind("tfrecord", tfrecord::detect)?;
+        let survey = detached(py, || tfrecord::sample(&files, verify))?;
+        Ok((survey.records, features::surveyed(survey)))
+    }
+
+    /// The path of each .npy file, and the size and text of its header.
+    fn npy_headers(&self, py: Python) -> Result<Vec<(OsString, u64, String)>> {
+        let files = self.of_kind("fixed", FixedRecords::detect)?;
+        let headers = detached(py, || records::npy_headers(&files))?;
+        let named = files.iter().zip(headers);
+        Ok(named.map(|(file, header)| (file.path().into(), header.size, header.text)).collect())
+    }
 }
 
 impl RecordFiles {
@@ -112,12 +126,13 @@ impl RecordFiles {
 impl Records {
     /// A field is its bounds in a record.
     #[staticmethod]
-    #[pyo3(signature = (files, *, record, headers, footer, hop, drop_partial, fields, forms, content))]
+    #[pyo3(signature = (files, *, record, headers, stated_counts, footer, hop, drop_partial, fields, forms, content))]
     #[expect(clippy::too_many_arguments, reason = "they are the options of FixedLengthRecords")]
     fn fixed(
         files: &RecordFiles,
         record: u64,
         headers: Vec<u64>,
+        stated_counts: Option<Vec<u64>>,
         footer: u64,
         hop: u64,
         drop_partial: bool,
@@ -126,9 +141,9 @@ impl Records {
         content: Py<PyAny>,
     ) -> Result<Self> {
         let fields = fields.into_iter().map(|(start, end)| start..end).collect();
-        let layout = FixedLayout { record, headers, footer, hop, drop_partial, fields };
+        let layout = FixedLayout { record, headers, stated_counts, footer, hop, drop_partial, fields };
         let records = Arc::new(FixedRecords::new(files.of_kind("fixed", FixedRecords::detect)?, layout)?);
-        Ok(Self { records, indexed: None, forms: Some(forms.into()), content })
+        Ok(Self { records, indexed: None, mixture: None, forms: Some(forms.into()), content })
     }
 
     #[staticmethod]
@@ -142,7 +157,26 @@ impl Records {
     ) -> Result<Self> {
         let (schema, forms) = features.map(|named| features::schema(py, named)).transpose()?.unzip();
         let records = Arc::new(TfRecords::new(files.of_kind("tfrecord", tfrecord::detect)?, schema, verify));
-        Ok(Self { records: records.clone(), indexed: Some(records), forms: forms.map(Arc::from), content })
+        Ok(Self {
+            records: records.clone(),
+            indexed: Some(records),
+            mixture: None,
+            forms: forms.map(Arc::from),
+            content,
+        })
+    }
+
+    /// The sources have equal `content`. `shares` says how many records of an epoch come from each.
+    #[staticmethod]
+    fn mix(py: Python, sources: Vec<Py<Self>>, shares: Vec<u64>) -> Result<Self> {
+        let core_sources = sources.iter().map(|source| source.get().records.clone()).collect();
+        let mix = detached(py, || loader::Mix::new(core_sources, &shares))?;
+        let mixture = Some(mix.mixture.clone());
+        Ok(Self { mixture, ..sources[0].get().wrapped_in(py, Arc::new(mix)) })
+    }
+
+    fn is_mix(&self) -> bool {
+        self.mixture.is_some()
     }
 
     /// `picks` is a contiguous array of int64, each in range and not negative.
@@ -219,11 +253,8 @@ impl Records {
     fn survey(&self, py: Python, describe: bool) -> Result<(u64, Vec<Py<PyAny>>, u64, Vec<Surveyed>)> {
         let records::Salvaged { count, damage, survey } =
             detached(py, || records::salvage_all(&self.records, describe))?;
-        let features = survey.features.into_iter().map(|((sequence, name), seen)| {
-            (name, sequence, seen.kinds.into_iter().map(Kind::name).collect(), seen.records, seen.lengths)
-        });
         let damage = damage.into_iter().map(|error| to_object(py, error)).collect();
-        Ok((count, damage, survey.others, features.collect()))
+        Ok((count, damage, survey.others, features::surveyed(survey)))
     }
 }
 
@@ -235,7 +266,13 @@ impl Records {
 
     /// Other records, which decode as these do.
     fn wrapped_in(&self, py: Python, records: Arc<dyn records::Records>) -> Self {
-        Self { records, indexed: None, forms: self.forms.clone(), content: self.content.clone_ref(py) }
+        Self {
+            records,
+            indexed: None,
+            mixture: None,
+            forms: self.forms.clone(),
+            content: self.content.clone_ref(py),
+        }
     }
 
     pub fn to_python<'py>(&self, py: Python<'py>, batch: Batch) -> Result<Bound<'py, PyList>> {

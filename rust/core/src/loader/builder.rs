@@ -1,6 +1,6 @@
 //! Builds the batch of any step, and uses its knowledge of the order to fetch ahead.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -163,10 +163,12 @@ impl Builder {
 /// again and again.
 pub fn inflates_repeatedly(records: &dyn Records) -> Result<bool> {
     let mut bytes = 0;
+    // The sources of a mix may be parts of one set.
+    let mut seen = BTreeSet::new();
     for (file, size) in records.files().iter().zip(records.plain_sizes()?) {
-        if file.is_inflated_in_memory()? {
+        if size > 0 && seen.insert(Arc::as_ptr(file)) && file.is_inflated_in_memory()? {
             bytes += size;
         }
     }
-    Ok(bytes > INFLATED.capacity && records.files().len() > 1)
+    Ok(bytes > INFLATED.capacity && seen.len() > 1)
 }

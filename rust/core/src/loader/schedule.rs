@@ -4,7 +4,9 @@
 //! one, so the order that it refers to may never change.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use super::mixture::{Epoch, Mixture};
 use super::permutation::{Permutation, derive_key};
 use crate::Result;
 
@@ -40,6 +42,8 @@ enum Order {
     Global(Permutation),
     /// This rank's run of the shuffled files, which it goes through a window at a time.
     Windows(Vec<Window>),
+    /// All ranks deal from one epoch of a mix.
+    Mixed(Arc<Mixture>),
 }
 
 struct Window {
@@ -140,6 +144,12 @@ impl Schedule {
         Ok(Self { options, total, order })
     }
 
+    pub fn mixed(mixture: Arc<Mixture>, options: ScheduleOptions) -> Result<Self> {
+        ensure!(options.window.is_none(), InvalidArgument, "window= cannot be used with a Mix");
+        let plain = Self::new(&[mixture.epoch_length()], options)?;
+        Ok(Self { order: Order::Mixed(mixture), ..plain })
+    }
+
     pub fn options(&self) -> &ScheduleOptions {
         &self.options
     }
@@ -165,6 +175,11 @@ impl Schedule {
         match &self.order {
             Order::Global(order) => {
                 indices.extend(places.chain(is_short.then_some(padding)).map(|place| order.at(place)))
+            }
+            Order::Mixed(mixture) => {
+                let ScheduleOptions { epoch, shuffle, seed, .. } = self.options;
+                let epoch = Epoch { number: epoch, seed: shuffle.then_some(seed) };
+                indices.extend(mixture.names(epoch, places.chain(is_short.then_some(padding))));
             }
             Order::Windows(windows) => {
                 // The rank repeats its own last record, which is in a file that it has open.

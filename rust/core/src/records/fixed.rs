@@ -9,23 +9,25 @@ use super::batch::{Batch, Values};
 use super::counts::Counts;
 use super::file::{RecordFile, scan_all};
 use super::interface::{Located, Progress, Records, STREAM_BYTES, STREAM_RECORDS, Step};
+use super::npy;
 use crate::io::fetch::Fetched;
 use crate::io::{Compression, GZIP_MAGIC, Source};
 use crate::memory::Buffer;
 use crate::runtime::{cpu, parallel};
-use crate::{Error, Kind, Result};
+use crate::{Cause, Error, Kind, Result};
 
 /// Bytes of a large gather that one thread takes at a time.
 const TASK_BYTES: u64 = 2 << 20;
 /// A gather asks for a record this many turns before it copies it, so that cache misses overlap.
 const LOOK_AHEAD: usize = 4;
 const PREFETCHED_BYTES: usize = 4096;
-const NPY_MAGIC: &[u8] = b"\x93NUMPY";
 
 pub struct FixedLayout {
     pub record: u64,
     /// One for each file.
     pub headers: Vec<u64>,
+    /// How many records each file must have, if its header says.
+    pub stated_counts: Option<Vec<u64>>,
     pub footer: u64,
     /// Zero means that records are end to end and must fill the file.
     pub hop: u64,
@@ -39,9 +41,13 @@ impl FixedLayout {
         if self.hop == 0 { self.record } else { self.hop }
     }
 
-    /// How many records a file of `size` plain bytes has.
-    fn count(&self, size: u64, header: u64) -> Result<u64> {
+    /// How many records this file has, if it has `size` plain bytes.
+    fn count(&self, file: usize, size: u64) -> Result<u64> {
         let Self { record, footer, .. } = *self;
+        let header = self.headers[file];
+        if let Some(counts) = &self.stated_counts {
+            require_stated_size(counts[file], record, size.saturating_sub(header))?;
+        }
         let Some(body) = size.checked_sub(header + footer) else {
             ensure!(
                 self.drop_partial,
@@ -60,6 +66,16 @@ impl FixedLayout {
         );
         Ok(body.checked_sub(record).map_or(0, |room| room / self.stride() + 1))
     }
+}
+
+fn require_stated_size(rows: u64, row_bytes: u64, found: u64) -> Result<()> {
+    let stated = rows.saturating_mul(row_bytes);
+    if found == stated {
+        return Ok(());
+    }
+    let error =
+        err!(DataLoss, "its header states {rows} rows of {row_bytes} bytes, but {found} bytes follow it");
+    Err(if found < stated { error.at("cut short").because(Cause::CutShort) } else { error })
 }
 
 pub struct FixedRecords {
@@ -103,17 +119,17 @@ impl FixedRecords {
     }
 
     /// Adds the stream's next record to `columns`, if there is one.
-    fn take(&self, progress: &mut Progress, header: u64, columns: &mut [Vec<u8>]) -> Result<bool> {
+    fn take(&self, progress: &mut Progress, file: usize, columns: &mut [Vec<u8>]) -> Result<bool> {
         let layout = &self.layout;
         let stream = &mut progress.stream;
         if stream.position() == 0 {
-            stream.skip(header)?;
+            stream.skip(layout.headers[file])?;
         }
         let start = stream.position();
         // Only looking past the record tells it from the footer.
         let ahead = stream.peek(layout.record + layout.footer)?;
         if (ahead.len() as u64) < layout.record + layout.footer {
-            layout.count(start + ahead.len() as u64, header)?;
+            layout.count(file, start + ahead.len() as u64)?;
             return Ok(false);
         }
         for (field, column) in layout.fields.iter().zip(columns) {
@@ -126,8 +142,8 @@ impl FixedRecords {
 }
 
 fn starts_as_npy(file: &RecordFile) -> Result<bool> {
-    match file.head(NPY_MAGIC.len() as u64) {
-        Ok(head) => Ok(head == NPY_MAGIC),
+    match file.head(npy::MAGIC.len() as u64) {
+        Ok(head) => Ok(head == npy::MAGIC),
         // Damage is reported when the file is read.
         Err(error) if error.is_about_content() => Ok(false),
         Err(error) => Err(error),
@@ -160,7 +176,7 @@ impl Records for FixedRecords {
                 ));
             }
             let Some(size) = file.known_size()? else { return Ok(()) };
-            match self.layout.count(size, header) {
+            match self.layout.count(position, size) {
                 Ok(_) => Ok(()),
                 Err(error) => Err(match file.source.foreign_kind() {
                     Some(kind) => kind.explain(error),
@@ -181,7 +197,7 @@ impl Records for FixedRecords {
                     .skip(u64::MAX)
                     .map_err(|error| offering_no_compression(error, file))?,
             };
-            self.layout.count(size, self.layout.headers[position])
+            self.layout.count(position, size)
         };
         self.counts.get_or_try_init(|| Ok(Box::new(Counts::new(scan_all(&self.files, count)?, None))))
     }
@@ -249,7 +265,7 @@ impl Records for FixedRecords {
         let mut len = 0;
         let mut failure = None;
         while len < STREAM_RECORDS && len as u64 * self.layout.record < STREAM_BYTES && !progress.has_ended {
-            match self.take(progress, self.layout.headers[position], &mut columns) {
+            match self.take(progress, position, &mut columns) {
                 Ok(true) => len += 1,
                 Ok(false) => progress.has_ended = true,
                 Err(error) => {

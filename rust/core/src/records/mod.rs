@@ -10,6 +10,8 @@ mod file;
 mod fixed;
 mod gather;
 mod interface;
+#[deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
+mod npy;
 mod salvage_all;
 mod strings;
 mod subset;
@@ -23,6 +25,7 @@ pub use file::{Detector, FileOptions, RecordFile, for_each_source};
 pub use fixed::{FixedLayout, FixedRecords};
 pub use gather::{Indices, gather, gather_with, requests_for};
 pub use interface::{Located, Records, Step};
+pub use npy::{NpyHeader, npy_headers};
 pub use salvage_all::{Salvaged, salvage_all};
 pub use strings::Strings;
 pub use subset::{Picks, Subset};

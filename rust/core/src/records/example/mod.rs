@@ -6,6 +6,7 @@
 //! feature    one of 1 bytes, 2 float32, 3 int64, each { 1 value... }
 //! ```
 
+mod blobs;
 mod encode;
 mod encoded;
 mod feature;
@@ -15,6 +16,7 @@ mod shape;
 mod spec;
 mod survey;
 
+pub use blobs::{parse_all, survey_all};
 pub use encode::{List, try_encode};
 pub use encoded::Encoding;
 pub use feature::Kind;

@@ -15,10 +15,12 @@ mod index_dir;
 mod reader;
 #[deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
 mod salvage;
+mod sample;
 mod stream_reader;
 mod writer;
 
 pub use detect::{detect, has_header_within, is_named_as_records};
 pub use frame::starts_like_records;
 pub use reader::TfRecords;
+pub use sample::sample;
 pub use writer::TfRecordWriter;

@@ -1,0 +1,38 @@
+"""Chooses the features to read from a survey of some Examples."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from .._common.errors import InvalidArgumentError, brief
+from .features import Feature
+
+# A name, whether it is a feature list, its kinds, the records that have it, and its fewest and most values.
+Surveyed: TypeAlias = tuple[str, bool, list[str], int, tuple[int, int] | None]
+
+
+def is_infer(features: object) -> bool:
+    return isinstance(features, str) and features == "infer"
+
+
+def inferred_features(surveyed: Sequence[Surveyed], examples: int) -> dict[str, Feature]:
+    """A feature has a fixed shape only if every Example has equally many values of it."""
+    if not examples:
+        raise InvalidArgumentError("there are no records to infer features from")
+    features = {}
+    for name, sequence, kinds, records, lengths in surveyed:
+        if not kinds or lengths is None:
+            continue
+        if len(kinds) > 1:
+            raise _ambiguous(name, f"holds {' and '.join(kinds)} in different records")
+        if name in features:
+            raise _ambiguous(name, "is stored both as a plain feature and as a feature list")
+        fewest, most = lengths
+        shape: tuple[int, ...] | None = None
+        if fewest == most > 0 and records == examples:
+            shape = () if most == 1 else (most,)
+        features[name] = Feature(kinds[0], shape, sequence=sequence)
+    return features
+
+
+def _ambiguous(name: str, problem: str) -> InvalidArgumentError:
+    return InvalidArgumentError(f'feature {brief(name)} {problem}: pass a dict of features, not "infer"')

@@ -1,0 +1,129 @@
+"""Several sets of records, each with its share of an epoch."""
+
+import math
+import numbers
+from collections.abc import Iterable
+from fractions import Fraction
+from typing import Any, NoReturn
+
+from .. import _native
+from .._common import arguments
+from .._common.errors import InvalidArgumentError, brief
+from .sequence import Records, checked
+
+_MAX_LENGTH = 2**62
+
+
+class Mix(Records):
+    """Sources that a `Loader` draws from in proportion to `weights`.
+
+    An epoch has `length` records, by default as many as the sources together, and each source gives
+    its share of them to the record. Across epochs, all of a source is used before any of it again.
+    The sources must have the same features, or the same dtype. Iterated or indexed by itself, a mix
+    is its first epoch without shuffling.
+    """
+
+    def __init__(
+        self, sources: Iterable[Records], weights: Iterable[float], length: int | None = None
+    ) -> None:
+        self._sources = _checked_sources(sources)
+        exact_weights = _checked_weights(weights, len(self._sources))
+        lengths = [source._records.count() for source in self._sources]
+        for number, weight in enumerate(exact_weights):
+            if weight and not lengths[number]:
+                raise InvalidArgumentError(f"source {number} has a weight but no records")
+        length = sum(lengths) if length is None else arguments.integer("length", length, 1, _MAX_LENGTH)
+        self._shares = _shares(exact_weights, length)
+        self._records = self._open()
+
+    def _open(self) -> _native.Records:
+        return _native.Records.mix([source._records for source in self._sources], self._shares)
+
+    def _batch(self, columns: list[Any]) -> Any:
+        return self._sources[0]._batch(columns)
+
+    def _order_numbers(self) -> list[int]:
+        """What a Loader's order depends on, beside the length."""
+        return [*self._shares, *(source._records.count() for source in self._sources)]
+
+    @property
+    def features(self) -> Any:
+        """Those of its sources."""
+        return self._sources[0].features
+
+    def select(self, index: Any) -> NoReturn:
+        """A mix has other records in each epoch, so select from its sources instead."""
+        raise InvalidArgumentError("a Mix has other records in each epoch: select from its sources instead")
+
+    def __repr__(self) -> str:
+        pairs = zip(self._shares, self._sources, strict=True)
+        return f"<Mix of {', '.join(f'{share} from {source!r}' for share, source in pairs)}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_records": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._records = self._open()
+
+
+def _checked_sources(sources: object) -> list[Any]:
+    if hasattr(sources, "_records") or not isinstance(sources, Iterable):
+        raise InvalidArgumentError(f"sources is a list of records, not {type(sources).__name__}")
+    listed = [checked("each source", source) for source in sources]
+    if not listed:
+        raise InvalidArgumentError("the list of sources is empty")
+    for number, source in enumerate(listed):
+        if source._records.is_mix():
+            raise InvalidArgumentError(f"source {number} is a Mix: list its sources here instead")
+        _require_same_content(listed[0]._records.content, source._records.content, number)
+    return listed
+
+
+def _require_same_content(first: object, other: object, number: int) -> None:
+    if first == other:
+        return
+    if isinstance(first, dict) and isinstance(other, dict):
+        name = next(name for name in {**first, **other} if first.get(name) != other.get(name))
+        raise InvalidArgumentError(
+            f"feature {name!r} is {first.get(name)} in source 0, but {other.get(name)} in source {number}: "
+            "the sources of a Mix must have the same features"
+        )
+    raise InvalidArgumentError(
+        f"sources 0 and {number} hold different records: the sources of a Mix must have the same "
+        "features, or the same dtype"
+    )
+
+
+def _checked_weights(weights: object, count: int) -> list[Fraction]:
+    if not isinstance(weights, Iterable):
+        raise InvalidArgumentError(f"weights is a list of numbers, not {type(weights).__name__}")
+    exact = [_exact(weight) for weight in weights]
+    if len(exact) != count:
+        raise InvalidArgumentError(f"there are {len(exact)} weights for {count} sources")
+    if not any(exact):
+        raise InvalidArgumentError("all the weights are zero")
+    return exact
+
+
+def _exact(weight: object) -> Fraction:
+    if not isinstance(weight, numbers.Real) or weight < 0 or not weight < math.inf:
+        raise InvalidArgumentError(f"a weight is a finite number that is not negative, not {brief(weight)}")
+    if isinstance(weight, numbers.Rational):
+        return Fraction(int(weight.numerator), int(weight.denominator))
+    # As it is written, so that 0.7 and 0.3 are 7 and 3 however long the epoch.
+    return Fraction(repr(float(weight)))
+
+
+def _shares(weights: list[Fraction], length: int) -> list[int]:
+    """Rounds down, then up for the largest remainders, and among equal ones for the first sources.
+
+    Saved loader states depend on this rule, so it may never change.
+    """
+    total = sum(weights)
+    exact = [weight * length / total for weight in weights]
+    shares = [math.floor(share) for share in exact]
+    by_remainder = sorted(range(len(weights)), key=lambda source: shares[source] - exact[source])
+    for source in by_remainder[: length - sum(shares)]:
+        shares[source] += 1
+    return shares

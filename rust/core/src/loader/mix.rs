@@ -1,0 +1,87 @@
+//! The records of several sources that decode alike, as one set.
+
+use std::sync::Arc;
+
+use super::mixture::{Epoch, Mixture};
+use crate::Result;
+use crate::io::fetch::Fetched;
+use crate::records::{Batch, Counts, Located, RecordFile, Records};
+
+/// As a sequence it is its first epoch, unshuffled. It also locates the records that a schedule names.
+pub struct Mix {
+    sources: Vec<Arc<dyn Records>>,
+    pub mixture: Arc<Mixture>,
+    files: Vec<Arc<RecordFile>>,
+    counts: Counts,
+}
+
+impl Mix {
+    /// `shares` says how many records of an epoch come from each source.
+    pub fn new(sources: Vec<Arc<dyn Records>>, shares: &[u64]) -> Result<Self> {
+        let mut lengths = Vec::new();
+        let mut files = Vec::new();
+        for source in &sources {
+            lengths.push(source.counts()?.total()?);
+            files.extend_from_slice(source.files());
+        }
+        let mixture = Arc::new(Mixture::new(&lengths, shares)?);
+        let counts = Counts::new([mixture.epoch_length()], None);
+        Ok(Self { sources, mixture, files, counts })
+    }
+
+    #[inline]
+    fn find(&self, index: u64) -> Result<(usize, u64)> {
+        if let Some(found) = self.mixture.find(index) {
+            return Ok(found);
+        }
+        self.counts.require(index)?;
+        let mut names = self.mixture.names(Epoch { number: 0, seed: None }, std::iter::once(index));
+        Ok(names.next().and_then(|name| self.mixture.find(name)).expect("each place names a record"))
+    }
+}
+
+impl Records for Mix {
+    fn files(&self) -> &[Arc<RecordFile>] {
+        &self.files
+    }
+
+    fn counts(&self) -> Result<&Counts> {
+        Ok(&self.counts)
+    }
+
+    fn plain_sizes(&self) -> Result<Vec<u64>> {
+        let mut sizes = Vec::new();
+        for source in &self.sources {
+            sizes.extend(source.plain_sizes()?);
+        }
+        Ok(sizes)
+    }
+
+    fn ascends(&self) -> bool {
+        false
+    }
+
+    fn locate(&self, indices: &[u64]) -> Result<Vec<Located<'_>>> {
+        let mut turns = Vec::with_capacity(indices.len());
+        let mut wanted = vec![Vec::new(); self.sources.len()];
+        for &index in indices {
+            let (source, record) = self.find(index)?;
+            turns.push(source);
+            wanted[source].push(record);
+        }
+        let mut by_source = Vec::with_capacity(wanted.len());
+        for (source, records) in self.sources.iter().zip(&wanted) {
+            by_source.push(source.locate(records)?.into_iter());
+        }
+        let next_of = |source: usize| by_source[source].next().expect("each record was located");
+        Ok(turns.into_iter().map(next_of).collect())
+    }
+
+    fn start_batch(&self, len: usize) -> Result<Batch> {
+        self.sources[0].start_batch(len)
+    }
+
+    fn decode(&self, located: &[Located], fetched: &Fetched, batch: &mut Batch, len: usize) -> Result<()> {
+        self.sources[0].decode(located, fetched, batch, len)
+    }
+}

@@ -1,0 +1,124 @@
+//! Which source, and which of its records, each place of a mix's epoch has.
+//!
+//! A source is an endless run of passes over its records, of which each epoch takes the next share.
+//! The shares are spread evenly over the epoch and keep their own order, so a pass ends before the
+//! next begins. Saved loader states depend on every step here. None of it may ever change.
+
+use super::permutation::{Permutation, derive_key};
+use crate::Result;
+
+/// A schedule names a record by this plus its number among the records of all the sources, so that the
+/// name means the same in every epoch and process. A smaller number is a place of the first epoch.
+pub const FIRST_NAME: u64 = 1 << 62;
+
+#[derive(Clone, Copy)]
+pub struct Epoch {
+    pub number: u64,
+    /// Absent without shuffling.
+    pub seed: Option<u64>,
+}
+
+pub struct Mixture {
+    /// How many records the sources before each one have, and last the total.
+    record_starts: Vec<u64>,
+    /// The same for their shares of an epoch.
+    share_starts: Vec<u64>,
+}
+
+impl Mixture {
+    pub fn new(lengths: &[u64], shares: &[u64]) -> Result<Self> {
+        assert_eq!(lengths.len(), shares.len(), "each source has a share");
+        let can_fill = lengths.iter().zip(shares).all(|(&length, &share)| length > 0 || share == 0);
+        ensure!(can_fill && !lengths.is_empty(), InvalidArgument, "a source of the mix has no records");
+        Ok(Self { record_starts: starts(lengths)?, share_starts: starts(shares)? })
+    }
+
+    pub fn epoch_length(&self) -> u64 {
+        self.share_starts[self.sources()]
+    }
+
+    fn sources(&self) -> usize {
+        self.share_starts.len() - 1
+    }
+
+    /// The source of a record that a schedule has named, and its number there.
+    #[inline]
+    pub fn find(&self, name: u64) -> Option<(usize, u64)> {
+        let number = name.checked_sub(FIRST_NAME)?;
+        let source = self.record_starts.partition_point(|&start| start <= number) - 1;
+        (source < self.sources()).then(|| (source, number - self.record_starts[source]))
+    }
+
+    /// The names of the records at these places, each of which is within the epoch.
+    pub fn names(&self, epoch: Epoch, places: impl Iterator<Item = u64>) -> impl Iterator<Item = u64> {
+        let spread_key = epoch.seed.map(|seed| derive_key(&[seed, epoch.number, 3]));
+        // The order of the pass that each source was last seen in.
+        let mut passes: Vec<Option<(u128, Permutation)>> = Vec::new();
+        passes.resize_with(self.sources(), || None);
+        places.map(move |place| {
+            let (source, drawn) = self.source_at(place, spread_key);
+            let first = self.record_starts[source];
+            let length = self.record_starts[source + 1] - first;
+            let share = self.share_starts[source + 1] - self.share_starts[source];
+            let drawn_ever = u128::from(epoch.number) * u128::from(share) + u128::from(drawn);
+            let pass = drawn_ever / u128::from(length);
+            let within_pass = (drawn_ever - pass * u128::from(length)) as u64;
+            let Some(seed) = epoch.seed else { return FIRST_NAME + first + within_pass };
+            passes[source].take_if(|(known, _)| *known != pass);
+            let (_, order) = passes[source].get_or_insert_with(|| {
+                let key = derive_key(&[seed, pass as u64, 4, source as u64]);
+                (pass, Permutation::new(length, key))
+            });
+            FIRST_NAME + first + order.at(within_pass)
+        })
+    }
+
+    /// The source at a place, and how many earlier places it has. The sources are halved until one is left.
+    fn source_at(&self, mut place: u64, key: Option<u64>) -> (usize, u64) {
+        let mut sources = 0..self.sources();
+        while sources.len() > 1 {
+            let middle = sources.start + sources.len() / 2;
+            let left = self.share_starts[middle] - self.share_starts[sources.start];
+            let right = self.share_starts[sources.end] - self.share_starts[middle];
+            let left_is_rarer = left <= right;
+            let choose = |stretch: u64, len: u64| match key {
+                Some(key) => derive_key(&[key ^ middle as u64, stretch]) % len,
+                None if left_is_rarer => 0,
+                None => len - 1,
+            };
+            let (is_rare, rare_before) = spread(left.min(right), left + right, place, choose);
+            place = if is_rare { rare_before } else { place - rare_before };
+            if is_rare == left_is_rarer {
+                sources.end = middle;
+            } else {
+                sources.start = middle;
+            }
+        }
+        (sources.start, place)
+    }
+}
+
+/// Cuts `total` places into `rare` nearly equal stretches, in each of which `choose` marks one place.
+/// Says whether `place` is marked, and how many before it are.
+#[inline]
+fn spread(rare: u64, total: u64, place: u64, choose: impl Fn(u64, u64) -> u64) -> (bool, u64) {
+    if rare == 0 {
+        return (false, 0);
+    }
+    let start_of = |stretch: u64| (u128::from(stretch) * u128::from(total) / u128::from(rare)) as u64;
+    let stretch = ((u128::from(place + 1) * u128::from(rare) - 1) / u128::from(total)) as u64;
+    let start = start_of(stretch);
+    let marked = start + choose(stretch, start_of(stretch + 1) - start);
+    (place == marked, stretch + u64::from(marked < place))
+}
+
+fn starts(sizes: &[u64]) -> Result<Vec<u64>> {
+    let mut starts = vec![0];
+    let mut total = 0u64;
+    for &size in sizes {
+        total = total.saturating_add(size);
+        starts.push(total);
+    }
+    ensure!(total <= FIRST_NAME, InvalidArgument, "a mix can have at most {FIRST_NAME} records");
+    Ok(starts)
+}
