@@ -218,16 +218,21 @@ def load(
     *,
     verify: bool = True,
     mmap: bool = True,
+    copy: bool = True,
     storage_options: StorageOptions = None,
 ) -> dict[str, Array]:
-    """Reads all the tensors, or those in `names`, into writable arrays, on all cores."""
+    """Reads all the tensors, or those in `names`, into writable arrays, on all cores.
+
+    With `copy=False`, a tensor that could be a view is backed by a private copy-on-write mapping.
+    Processes then share its memory until they write, and no write reaches the file or another load.
+    """
     path = path if arguments.is_path(path) else arguments.paths(path)
     wanted = None if names is None else arguments.names(names)
 
     def load_once() -> dict[str, Array]:
         with open(path, verify=verify, mmap=mmap, storage_options=storage_options) as file:
             keys = None if wanted is None else [file._key(name) for name in wanted]
-            return file._reader.load(keys)
+            return file._reader.load(keys, copy=bool(copy))
 
     for _ in range(_LOAD_ATTEMPTS - 1):
         try:

@@ -19,6 +19,7 @@ use pyo3::types::{PyBytes, PyTuple};
 use tensorpack_core::ensure;
 use tensorpack_core::io::Bytes;
 use tensorpack_core::memory::Allocation;
+use tensorpack_core::open::PrivateBytes;
 use tensorpack_core::tensor::DType;
 
 use crate::call::{Result, check_signals, detached};
@@ -199,6 +200,13 @@ pub fn view<'py>(bytes: Bytes, descr: Descr<'py>, shape: &[u64]) -> Result<Array
     let len = bytes.len();
     // SAFETY: `Bytes` points into a mapping or a heap buffer, which moving it does not move.
     unsafe { over(Box::new(bytes), start, len, descr, shape, 0) }
+}
+
+/// A writable array over `bytes`.
+pub fn private_view<'py>(bytes: PrivateBytes, descr: Descr<'py>, shape: &[u64]) -> Result<Array<'py>> {
+    let (start, len) = bytes.span();
+    // SAFETY: the bytes are writable and this value's alone, and they stay in place while it lives.
+    unsafe { over(Box::new(bytes), start, len, descr, shape, NPY_ARRAY_WRITEABLE) }
 }
 
 /// A writable array that takes over `values`.

@@ -222,7 +222,8 @@ impl Reader {
         Ok(array.into_array(py))
     }
 
-    fn load<'py>(&self, py: Python<'py>, names: Option<Vec<String>>) -> Result<Bound<'py, PyDict>> {
+    #[pyo3(signature = (names, *, copy = true))]
+    fn load<'py>(&self, py: Python<'py>, names: Option<Vec<String>>, copy: bool) -> Result<Bound<'py, PyDict>> {
         let plans = detached(py, || match &names {
             Some(names) => {
                 self.reader.plan_each(&names.iter().map(|name| (name.as_str(), None)).collect::<Vec<_>>())
@@ -231,7 +232,8 @@ impl Reader {
         })?;
         let entries: Vec<_> = plans.iter().map(|plan| plan.entry).collect();
         let loaded = PyDict::new(py);
-        for (entry, array) in entries.into_iter().zip(self.execute(py, plans)?) {
+        let arrays = if copy { self.execute(py, plans)? } else { self.map_or_copy(py, plans)? };
+        for (entry, array) in entries.into_iter().zip(arrays) {
             loaded.set_item(&entry.name, array)?;
         }
         Ok(loaded)
@@ -292,6 +294,24 @@ impl Reader {
         Self { reader, storage: storage.clone() }
     }
 
+    /// A writable array for each plan of a whole tensor: over a private mapping, or else a copy.
+    fn map_or_copy<'py>(&self, py: Python<'py>, plans: Vec<Plan>) -> Result<Vec<Array<'py>>> {
+        let mapped = detached(py, || open::map_privately(&plans, self.reader.options.verify))?;
+        // The views, with a gap for each copy.
+        let mut results = Vec::with_capacity(plans.len());
+        let mut to_copy = Vec::new();
+        for (plan, bytes) in plans.into_iter().zip(mapped) {
+            let Some(bytes) = bytes else {
+                to_copy.push(plan);
+                results.push(None);
+                continue;
+            };
+            let descr = arrays::descr(py, plan.entry.dtype)?;
+            results.push(Some(arrays::private_view(bytes, descr, &plan.shape)?));
+        }
+        Ok(fill_gaps(results, self.execute(py, to_copy)?))
+    }
+
     /// A new array for each plan. All the numbers are read in one fetch.
     fn execute<'py>(&self, py: Python<'py>, plans: Vec<Plan>) -> Result<Vec<Array<'py>>> {
         let mut arena = Arena::for_sizes(plans.iter().map(|plan| plan.bytes() as usize));
@@ -315,10 +335,11 @@ impl Reader {
         }
         let buffers = new_arrays.iter_mut().map(NewArray::bytes).collect();
         detached(py, || self.reader.fill_new(&numbers, buffers))?;
-        let mut filled = new_arrays.into_iter().map(|array| array.into_array(py));
-        Ok(results
-            .into_iter()
-            .map(|result| result.or_else(|| filled.next()).expect("one array a gap"))
-            .collect())
+        Ok(fill_gaps(results, new_arrays.into_iter().map(|array| array.into_array(py))))
     }
+}
+
+fn fill_gaps<T>(results: Vec<Option<T>>, others: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut others = others.into_iter();
+    results.into_iter().map(|result| result.or_else(|| others.next()).expect("one value a gap")).collect()
 }

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::ops::Range;
 use std::path::Path;
 
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapRaw};
 
 use super::costs::Costs;
 use super::version::Version;
@@ -19,6 +19,11 @@ pub trait Store: Send + Sync {
 
     /// Every read of the result gives bytes of `version`, or fails. `mmap` is a wish.
     fn open(&self, path: &Path, version: &Version, mmap: bool) -> Result<Opened>;
+
+    /// A new copy-on-write mapping of all of `version`, where one can be had.
+    fn map_private(&self, _path: &Path, _version: &Version) -> Option<MmapRaw> {
+        None
+    }
 
     /// Starts a file, which appears at `path` when it is committed.
     fn upload(&self, path: &Path, durable: bool) -> Result<Box<dyn Upload>>;

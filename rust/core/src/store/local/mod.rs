@@ -2,6 +2,7 @@
 
 mod file;
 mod lock;
+mod private;
 mod store;
 mod sys;
 mod upload;

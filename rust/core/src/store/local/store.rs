@@ -48,6 +48,10 @@ impl Store for LocalStore {
         file::open(path, version, mmap)
     }
 
+    fn map_private(&self, path: &Path, version: &Version) -> Option<memmap2::MmapRaw> {
+        super::private::map(path, version)
+    }
+
     fn upload(&self, path: &Path, durable: bool) -> Result<Box<dyn Upload>> {
         match self.stat(path) {
             Ok(Some(Status::Folder(_))) => return Err(Error::io(path, ErrorKind::IsADirectory)),

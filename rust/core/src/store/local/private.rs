@@ -1,0 +1,21 @@
+//! Maps a local file so that writes stay in the process.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::path::Path;
+
+use memmap2::{MmapOptions, MmapRaw};
+
+use super::file::version_of;
+use crate::store::version::Version;
+
+/// Nothing, if the path no longer leads to `version` or the system refuses the mapping.
+pub fn map(path: &Path, version: &Version) -> Option<MmapRaw> {
+    let file = File::open(path).ok()?;
+    if version_of(&file.metadata().ok()?) != *version {
+        return None;
+    }
+    // SAFETY: as for `sys::map`. Writes go to copies of the pages, and never reach the file.
+    let mapping = unsafe { MmapOptions::new().no_reserve_swap().map_copy(&file) };
+    mapping.ok().map(MmapRaw::from)
+}
