@@ -18,13 +18,18 @@ SMALL_FLOATS = {
     "float8_e4m3fnuz",
     "float8_e4m3b11fnuz",
     "float8_e5m2fnuz",
+    "float8_e8m0fnu",
     "float4_e2m1fn",
 }
 SMALL_INTEGERS = {"int4", "uint4", "int2", "uint2"}
 FLOATS = {"float16", "float32", "float64", *SMALL_FLOATS}
 INTEGERS = {"int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", *SMALL_INTEGERS}
 NUMBERS = {"bool", "complex64", "complex128", *FLOATS, *INTEGERS, *QUANTIZED}
-NAMES = {"string", *NUMBERS}
+# Safetensors' F4: a byte of two values, with the last axis halved as in torch. NumPy has no such
+# number, so it reads as a structure of one uint8 field with this name, which no arithmetic accepts.
+FLOAT4_PAIR = "float4_e2m1fn_x2"
+NAMES = {"string", FLOAT4_PAIR, *NUMBERS}
+_FIELD_TYPES = {**QUANTIZED, FLOAT4_PAIR: "uint8"}
 
 
 def numpy_dtype(name: str) -> DType:
@@ -35,6 +40,8 @@ def numpy_dtype(name: str) -> DType:
         return np.dtype(scalar)
     if name == "string":
         return np.dtype(object)
+    if name == FLOAT4_PAIR:
+        return np.dtype([(name, np.uint8)])
     return np.dtype(QUANTIZED.get(name, name))
 
 
@@ -43,7 +50,7 @@ def name_of(dtype: DType) -> str:
     if dtype.kind in "OSUT":
         return "string"
     # TensorFlow's NumPy form of a quantized type is a structure of one field with that name.
-    if dtype.names and len(dtype.names) == 1 and QUANTIZED.get(dtype.names[0]) == dtype[0].name:
+    if dtype.names and len(dtype.names) == 1 and _FIELD_TYPES.get(dtype.names[0]) == dtype[0].name:
         return dtype.names[0]
     if dtype.name not in NUMBERS:
         raise InvalidArgumentError(f"no tensor can have dtype {dtype}")
@@ -71,8 +78,18 @@ def resolve(dtype: Any) -> str:
 def widened(array: Array) -> Array:
     """The same numbers in one of NumPy's own types, on which all its arithmetic works."""
     name = name_of(array.dtype)
+    if name == FLOAT4_PAIR:
+        return _unpacked(array[name]).astype(np.float32)
     if name in SMALL_FLOATS or name == "float16":
         return array.astype(np.float32)
     if name in SMALL_INTEGERS or name == "bool":
         return array.astype(np.int8)
     return array[name] if array.dtype.names else array
+
+
+def _unpacked(pairs: Array) -> Array:
+    """The float4 values of these bytes, low half first, along a last axis of twice the length."""
+    halves = np.stack([pairs & 0x0F, pairs >> 4], axis=-1)
+    if pairs.ndim:
+        halves = halves.reshape(*pairs.shape[:-1], 2 * pairs.shape[-1])
+    return halves.view(numpy_dtype("float4_e2m1fn"))

@@ -10,6 +10,9 @@ from .._common import dtypes
 from .._common.dtypes import Array
 from .._common.errors import InvalidArgumentError
 
+# float8_e8m0fnu holds the scales of other tensors. It has no sign and no zero.
+CASTABLE = dtypes.FLOATS - {"float8_e8m0fnu"}
+
 
 class Cast:
     def __init__(self, dtype: Any) -> None:
@@ -18,9 +21,9 @@ class Cast:
         self.name = str(dtype)
         with contextlib.suppress(InvalidArgumentError):
             self.name = dtypes.resolve(dtype)
-        if self.name not in dtypes.FLOATS:
+        if self.name not in CASTABLE:
             raise InvalidArgumentError(
-                f"cannot cast to {self.name}: the choices are {', '.join(sorted(dtypes.FLOATS))}"
+                f"cannot cast to {self.name}: the choices are {', '.join(sorted(CASTABLE))}"
             )
         self._dtype = dtypes.numpy_dtype(self.name)
         finfo: Any = ml_dtypes.finfo

@@ -17,7 +17,7 @@ from .._common.errors import DataLossError, InvalidArgumentError, UnimplementedE
 from .._tensors import writer
 from .._tensors.items import Item
 from . import npz, training
-from .cast import Cast
+from .cast import CASTABLE, Cast
 from .opening import open_source
 from .report import Report
 
@@ -220,7 +220,7 @@ class Conversion:
             return Item(new, dtype, tuple(shape), None, values.strings(self._source.read(name)))
         self.elements += math.prod(shape)
         self._source.locate(name)
-        if caster is not None and dtype in dtypes.FLOATS and dtype != caster.name:
+        if caster is not None and dtype in CASTABLE and dtype != caster.name:
             self._is_cast = True
             return Item(new, caster.name, tuple(shape), None, self._producer(name, caster))
         return Item(new, dtype, tuple(shape), None, self._producer(name, None))
@@ -246,7 +246,7 @@ class Conversion:
             elif not (item.dtype == "string" and self._keeps_graph()):
                 _native.check_item(self._format, item)
         except InvalidArgumentError as error:
-            remedy = "cast it, exclude it" if item.dtype in dtypes.FLOATS else "exclude it"
+            remedy = "cast it, exclude it" if item.dtype in CASTABLE else "exclude it"
             raise InvalidArgumentError(f"{error}; {remedy} or choose another format")._at(self._dst) from None
 
     def _keeps_graph(self) -> bool:

@@ -36,6 +36,7 @@ def prepare(
             dtype = dtypes.name_of(array.dtype)
         else:
             dtype = dtypes.resolve(dtype)
+            array = _as_pairs_if_asked(array, dtype)
         data = values.strings(array) if dtype == "string" else _ordered(values.numbers(array, dtype))
         if slice_of is None:
             return Item(name, dtype, array.shape, None, data)
@@ -47,6 +48,17 @@ def prepare(
         return Item(name, dtype, shape, bounds, data)
     except InvalidArgumentError as error:
         raise error._at(path, name) from None
+
+
+def _as_pairs_if_asked(array: Array, dtype: str) -> Array:
+    """Pairs of float4 are made only of their bytes, and convert to nothing else."""
+    pair = dtypes.FLOAT4_PAIR
+    if dtype == pair and array.dtype == np.uint8:
+        return array.view(dtypes.numpy_dtype(pair))
+    is_pair = array.dtype.names == (pair,)
+    if is_pair != (dtype == pair):
+        raise InvalidArgumentError(f"{pair} is made from packed uint8, and converts to no other dtype")
+    return array
 
 
 def _ordered(array: Array) -> "Array | Callable[[int, int], Array]":

@@ -17,7 +17,7 @@ use crate::{Context, Result};
 /// The limit of the format's own reader.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 
-const DTYPES: [(Dtype, &str); 18] = [
+const DTYPES: [(Dtype, &str); 20] = [
     (Dtype::BOOL, "bool"),
     (Dtype::U8, "uint8"),
     (Dtype::I8, "int8"),
@@ -36,6 +36,8 @@ const DTYPES: [(Dtype, &str); 18] = [
     (Dtype::F8_E4M3, "float8_e4m3fn"),
     (Dtype::F8_E4M3FNUZ, "float8_e4m3fnuz"),
     (Dtype::F8_E5M2FNUZ, "float8_e5m2fnuz"),
+    (Dtype::F8_E8M0, "float8_e8m0fnu"),
+    (Dtype::F4, "float4_e2m1fn_x2"),
 ];
 
 pub fn starts_like_safetensors(head: &[u8]) -> bool {
@@ -58,9 +60,7 @@ pub fn read(source: &Arc<Source>) -> Result<Catalog> {
     ensure!(size <= end, DataLoss, "the header accounts for {end} bytes, but the file has {size}");
 
     let entry = |(name, info): (String, &TensorInfo)| {
-        let known = DTYPES.iter().find(|(theirs, _)| *theirs == info.dtype);
-        let dtype = known.map_or(Ok(DType::UNKNOWN), |(_, ours)| DType::from_name(ours))?;
-        let shape: Dims = info.shape.iter().map(|&dim| dim as u64).collect();
+        let (dtype, shape) = our_dtype_and_shape(info)?;
         check_shape(&shape, dtype).in_tensor(&name)?;
         let [first, last] =
             [info.data_offsets.0, info.data_offsets.1].map(|at| start.saturating_add(at as u64));
@@ -69,6 +69,32 @@ pub fn read(source: &Arc<Source>) -> Result<Catalog> {
     let mut catalog = Catalog::new(header.tensors().into_iter().map(entry).collect::<Result<_>>()?)?;
     catalog.metadata = header.metadata().clone().map(BTreeMap::from_iter);
     Ok(catalog)
+}
+
+/// A header counts the values of F4, where we count their pairs along the last axis.
+fn our_dtype_and_shape(info: &TensorInfo) -> Result<(DType, Dims)> {
+    let mut shape: Dims = info.shape.iter().map(|&dim| dim as u64).collect();
+    let Some((_, name)) = DTYPES.iter().find(|(theirs, _)| *theirs == info.dtype) else {
+        return Ok((DType::UNKNOWN, shape));
+    };
+    let dtype = DType::from_name(name)?;
+    if dtype == DType::FLOAT4_PAIR {
+        match shape.last_mut() {
+            Some(last) if last.is_multiple_of(2) => *last /= 2,
+            _ => return Ok((DType::UNKNOWN, shape)),
+        }
+    }
+    Ok((dtype, shape))
+}
+
+fn their_shape(item: &Item) -> Vec<usize> {
+    let mut shape: Vec<_> = item.shape.iter().map(|&dim| dim as usize).collect();
+    if item.dtype == DType::FLOAT4_PAIR
+        && let Some(last) = shape.last_mut()
+    {
+        *last *= 2;
+    }
+    shape
 }
 
 fn their_dtype(dtype: DType) -> Result<Dtype> {
@@ -80,6 +106,8 @@ fn their_dtype(dtype: DType) -> Result<Dtype> {
 
 pub fn check(item: &Item) -> Result<()> {
     ensure!(item.name != "__metadata__", InvalidArgument, "safetensors reserves this name");
+    let lacks_axis = item.dtype == DType::FLOAT4_PAIR && item.shape.is_empty();
+    ensure!(!lacks_axis, InvalidArgument, "pairs of float4 need an axis to lie along");
     their_dtype(item.dtype).map(drop)
 }
 
@@ -94,7 +122,7 @@ pub fn write(
     let mut infos = Vec::new();
     let mut end = 0;
     for item in &ordered {
-        let shape = item.shape.iter().map(|&dim| dim as usize).collect();
+        let shape = their_shape(item);
         let start = end;
         end += item.size() as usize;
         infos.push((

@@ -69,6 +69,12 @@ impl Validator {
             InvalidArgument,
             "slice {region} does not lie within the shape {shape:?}"
         );
+        ensure!(
+            dtype.is_tensorflows() || options.format == Format::Safetensors,
+            InvalidArgument,
+            "a {} cannot hold dtype {dtype}, which TensorFlow does not have",
+            options.format
+        );
         match options.format {
             Format::V1 => v1::check(item, options.tf_exact)?,
             Format::V2 => BundleWriter::check(item)?,

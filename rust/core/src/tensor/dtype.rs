@@ -1,10 +1,10 @@
-//! TensorFlow's data types.
+//! TensorFlow's data types, and two that only safetensors has.
 
 use std::fmt;
 
 use crate::Result;
 
-/// A value of TensorFlow's `DataType` enum. It is always a position in `TABLE`.
+/// A position in `TABLE`. For TensorFlow's types, that is the value of its `DataType` enum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DType(u8);
 
@@ -30,7 +30,7 @@ struct Row {
 }
 
 /// A dtype's position here is its number.
-const TABLE: [Row; 34] = [
+const TABLE: [Row; 36] = [
     Row { name: "unknown", size: 0, storage: Opaque },
     Row { name: "float32", size: 4, storage: Plain(5) },
     Row { name: "float64", size: 8, storage: Plain(6) },
@@ -65,7 +65,13 @@ const TABLE: [Row; 34] = [
     Row { name: "int2", size: 1, storage: Signed(7) },
     Row { name: "uint2", size: 1, storage: Unsigned(7) },
     Row { name: "float4_e2m1fn", size: 1, storage: Plain(18) },
+    Row { name: "float8_e8m0fnu", size: 1, storage: Plain(18) },
+    // An element is a byte of two values, as in torch.
+    Row { name: "float4_e2m1fn_x2", size: 1, storage: Plain(18) },
 ];
+
+/// The rows from this one on are not TensorFlow's, so their numbers are never in a file.
+const TENSORFLOW_COUNT: u8 = 34;
 
 impl DType {
     pub const COUNT: usize = TABLE.len();
@@ -74,6 +80,7 @@ impl DType {
     pub const STRING: Self = Self(7);
     pub const BOOL: Self = Self(10);
     pub const VARIANT: Self = Self(21);
+    pub const FLOAT4_PAIR: Self = Self(35);
     const COMPLEX64: Self = Self(8);
     const COMPLEX128: Self = Self(18);
     const INT4: Self = Self(29);
@@ -86,7 +93,7 @@ impl DType {
     pub fn from_number(number: i32) -> Self {
         // TF 1 has a reference type for each dtype, numbered 100 higher.
         let number = if number > 100 { number - 100 } else { number };
-        if (0..Self::COUNT as i32).contains(&number) { Self(number as u8) } else { Self::UNKNOWN }
+        if (0..i32::from(TENSORFLOW_COUNT)).contains(&number) { Self(number as u8) } else { Self::UNKNOWN }
     }
 
     /// The dtype of this name, unless it is one whose values we cannot read.
@@ -97,6 +104,10 @@ impl DType {
             }
         }
         Err(err!(InvalidArgument, "unsupported dtype {name:?}"))
+    }
+
+    pub fn is_tensorflows(self) -> bool {
+        self.0 < TENSORFLOW_COUNT
     }
 
     pub fn number(self) -> i32 {
