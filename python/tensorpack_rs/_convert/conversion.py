@@ -280,10 +280,14 @@ class Conversion:
         elif self._shards is not None:
             _native.save_shards(self._target, self._format, self._items, self._shards)
         else:
+            metadata = self._source.metadata() if self._format == "safetensors" else None
             destination = writer.Writer(
-                self._target.spelling, format=self._format, storage_options=self._storage_options
+                self._target.spelling,
+                format=self._format,
+                metadata=metadata,
+                storage_options=self._storage_options,
             )
-            destination._save(self._items, self._source.metadata())
+            destination._save(self._items)
 
 
 def _require_free(target: _native.Location, force: bool) -> None:

@@ -117,6 +117,11 @@ class TensorFile(Mapping[str, Array]):
         return self._reader.check()
 
     @property
+    def metadata(self) -> dict[str, str]:
+        """The `__metadata__` of safetensors. Other formats have none."""
+        return self._reader.metadata() or {}
+
+    @property
     def elements(self) -> Mapping[str, memoryview]:
         """A package's elements, by name without the prefix. Other formats have none."""
         return _Elements(self)

@@ -9,7 +9,7 @@ import numpy as np
 from .. import _native
 from .._common import arguments
 from .._common.arguments import Path, StorageOptions
-from .._common.errors import InvalidArgumentError
+from .._common.errors import InvalidArgumentError, brief
 from .._common.publishing import Publisher
 from . import reader
 from .items import Item, prepare
@@ -48,6 +48,27 @@ def shard_count(count: Any) -> int:
     return arguments.integer("the number of shards", count, 1, _MAX_SHARDS)
 
 
+def shard_limit(path: str, format: str, max_shard_bytes: Any) -> int | None:
+    if max_shard_bytes is None:
+        return None
+    if format != "safetensors" or not path.endswith(".safetensors"):
+        raise InvalidArgumentError("max_shard_bytes needs safetensors, at a path with that suffix")._at(path)
+    return arguments.integer("max_shard_bytes", max_shard_bytes, lowest=1)
+
+
+def _checked_metadata(path: str, format: str, metadata: Any) -> dict[str, str] | None:
+    if metadata is None:
+        return None
+    if not isinstance(metadata, Mapping):
+        raise InvalidArgumentError(f"metadata maps str to str, and is no {type(metadata).__name__}")
+    if metadata and format != "safetensors":
+        raise InvalidArgumentError(f"only safetensors holds metadata, and this is a {format}")._at(path)
+    for key, value in metadata.items():
+        if not arguments.is_name(key) or not arguments.is_name(value):
+            raise InvalidArgumentError(f"metadata maps str to str, not {brief(key)} to {brief(value)}")
+    return dict(metadata) or None
+
+
 def _checked_shard(shard: Any) -> tuple[int, int]:
     pair = arguments.integers("shard", shard)
     if len(pair) != 2 or pair[0] >= pair[1]:
@@ -60,7 +81,7 @@ class Writer(Publisher):
     """Writes a tensor file piece by piece, in memory that does not grow.
 
     `close()` publishes it. An exception in `with`, `abort()` or garbage collection discards it.
-    `format` and the flags are those of `save`. With `shard=(i, n)` this is one of `n` writers of a
+    The other options are those of `save`. With `shard=(i, n)` this is one of `n` writers of a
     checkpoint, which `merge_shards` completes.
     """
 
@@ -72,6 +93,8 @@ class Writer(Publisher):
         shard: tuple[int, int] | None = None,
         durable: bool = True,
         tf_exact: bool = False,
+        metadata: Mapping[str, str] | None = None,
+        max_shard_bytes: int | None = None,
         storage_options: StorageOptions = None,
     ) -> None:
         target = arguments.location(path, storage_options)
@@ -79,11 +102,12 @@ class Writer(Publisher):
         if shard is not None:
             shard = _checked_shard(shard)
         format = format_for(path, format)
+        self._metadata = _checked_metadata(path, format, metadata)
+        self._max_shard_bytes = shard_limit(path, format, max_shard_bytes)
         self._writer = _native.Writer(
             target, format=format, shard=shard, durable=bool(durable), tf_exact=bool(tf_exact)
         )
         self._last: list[Item] = []
-        self._metadata: dict[str, str] | None = None
         super().__init__(path, self._writer.abort)
 
     def add(self, name: str, array: Any, dtype: Any = None) -> None:
@@ -111,12 +135,11 @@ class Writer(Publisher):
             self._writer.add_bytes(name, content)
 
     def _publish(self) -> None:
-        self._writer.finish(self._last, self._metadata)
+        self._writer.finish(self._last, self._metadata, self._max_shard_bytes)
 
-    def _save(self, items: list[Item], metadata: dict[str, str] | None = None) -> None:
+    def _save(self, items: list[Item]) -> None:
         """Writes and publishes. Given all at once, no item has to wait in a temporary file for a header."""
         self._last = items
-        self._metadata = metadata
         self.close()
 
 
@@ -127,6 +150,8 @@ def save(
     format: str | None = None,
     durable: bool = True,
     tf_exact: bool = False,
+    metadata: Mapping[str, str] | None = None,
+    max_shard_bytes: int | None = None,
     storage_options: StorageOptions = None,
 ) -> None:
     """Writes a mapping from names to arrays, all or nothing.
@@ -134,11 +159,22 @@ def save(
     `format` is "checkpoint-v2", "checkpoint-v1", "package" or "safetensors". By default `.pbmm`
     means a package, `.safetensors` that format, and any other path V2. `durable=False` skips the
     sync to disk. `tf_exact=True` writes the very bytes that TensorFlow would.
+
+    Safetensors hold `metadata`. With more than `max_shard_bytes` of tensors they become Hugging
+    Face's numbered shards and index, which `path` still opens.
     """
     shown = arguments.location(path, storage_options).path
     tensors = arguments.mapping("tensors", tensors)
     items = [prepare(shown, name, value) for name, value in tensors.items()]
-    writer = Writer(path, format=format, durable=durable, tf_exact=tf_exact, storage_options=storage_options)
+    writer = Writer(
+        path,
+        format=format,
+        durable=durable,
+        tf_exact=tf_exact,
+        metadata=metadata,
+        max_shard_bytes=max_shard_bytes,
+        storage_options=storage_options,
+    )
     writer._save(items)
 
 

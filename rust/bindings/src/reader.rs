@@ -223,7 +223,12 @@ impl Reader {
     }
 
     #[pyo3(signature = (names, *, copy = true))]
-    fn load<'py>(&self, py: Python<'py>, names: Option<Vec<String>>, copy: bool) -> Result<Bound<'py, PyDict>> {
+    fn load<'py>(
+        &self,
+        py: Python<'py>,
+        names: Option<Vec<String>>,
+        copy: bool,
+    ) -> Result<Bound<'py, PyDict>> {
         let plans = detached(py, || match &names {
             Some(names) => {
                 self.reader.plan_each(&names.iter().map(|name| (name.as_str(), None)).collect::<Vec<_>>())
@@ -274,6 +279,10 @@ impl Reader {
 
     fn metadata(&self, py: Python) -> Result<Option<&BTreeMap<String, String>>> {
         Ok(detached(py, || self.reader.catalog())?.metadata.as_ref())
+    }
+
+    fn is_lone_shard(&self) -> bool {
+        self.reader.is_lone_shard()
     }
 
     fn has_graph(&self, py: Python) -> Result<bool> {

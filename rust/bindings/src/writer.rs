@@ -53,10 +53,12 @@ impl Writer {
         py: Python,
         last: Vec<ItemSpec>,
         metadata: Option<BTreeMap<String, String>>,
+        max_shard_bytes: Option<u64>,
     ) -> Result<()> {
         let mut writer = self.0.take().ok_or_else(closed)?;
         let last = Items::new(last)?;
         writer.metadata = metadata;
+        writer.max_shard_bytes = max_shard_bytes;
         detached(py, || last.write(|last| writer.finish(last)))
     }
 

@@ -39,6 +39,10 @@ impl Catalog {
         &self.entries
     }
 
+    pub fn into_entries(self) -> Vec<Entry> {
+        self.entries
+    }
+
     /// All the tensors, never some.
     pub fn all(&self) -> Result<&[Entry]> {
         self.gaps.first().map_or(Ok(&self.entries), |gap| Err(gap.clone()))

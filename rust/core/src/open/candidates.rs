@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 
 use super::locate::{Precedence, Search, is_stale};
+use super::safetensors_set::drop_hidden;
 use super::target::{Target, offering, only};
 use super::walk::is_hidden;
 use crate::formats::file_names::{self, Shard};
@@ -62,6 +63,7 @@ pub fn among(search: Search, entries: &[Location]) -> Result<Vec<Target>> {
         search: search.without_state_files(),
         targets: Vec::new(),
         sets: BTreeSet::new(),
+        covered: BTreeSet::new(),
         failure: None,
     };
     let mut files = Vec::new();
@@ -90,6 +92,8 @@ struct Finds<'a> {
     targets: Vec<Target>,
     /// The base and count of each set of shards that has been found.
     sets: BTreeSet<(Location, u32)>,
+    /// The files of the targets.
+    covered: BTreeSet<Location>,
     /// What to report if nothing is found.
     failure: Option<Error>,
 }
@@ -97,7 +101,7 @@ struct Finds<'a> {
 impl Finds<'_> {
     fn look_at(&mut self, file: &Location, is_alone: bool, damage_counts: bool) -> Result<()> {
         let set = Shard::parse(file).map(|shard| (shard.base, shard.count));
-        if set.as_ref().is_some_and(|set| self.sets.contains(set)) {
+        if self.covered.contains(file) || set.as_ref().is_some_and(|set| self.sets.contains(set)) {
             return Ok(());
         }
         let is_named_as_checkpoint = file_names::prefix_of(file).is_some();
@@ -106,6 +110,7 @@ impl Finds<'_> {
                 if target.format.is_checkpoint() {
                     self.sets.extend(set);
                 }
+                self.covered.extend(target.files.iter().cloned());
                 self.targets.push(Target { preferred: None, ..target });
             }
             Ok(_) => {}
@@ -131,6 +136,7 @@ impl Finds<'_> {
         }
         self.targets.sort_by_key(Target::unique_location);
         self.targets.dedup();
+        drop_hidden(&mut self.targets);
         match self.failure {
             Some(failure) if self.targets.is_empty() => Err(failure),
             _ => Ok(self.targets),

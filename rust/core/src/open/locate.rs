@@ -1,8 +1,10 @@
 //! From the name of a file or a prefix to the files of one checkpoint.
 
 use super::detect::{Content, detect, unpacked};
+use super::safetensors_set;
 use super::target::{Target, only};
 use crate::formats::file_names::{self, Shard};
+use crate::formats::safetensors::names;
 use crate::formats::{Format, state_file};
 use crate::io::{Listing, fetch};
 use crate::store::Location;
@@ -17,6 +19,8 @@ pub struct Search<'a> {
     /// False for what a state file names, since two could name each other, and for the files of a
     /// folder, where a log or a backup may look like a state file.
     pub follows_state_files: bool,
+    /// Whether a safetensors shard stands for its set. One that the user names does not.
+    pub joins_shards: bool,
 }
 
 /// Which of the two readings of an absolute path in a state file comes first.
@@ -36,15 +40,16 @@ pub struct Latest {
 
 impl<'a> Search<'a> {
     pub fn new(listing: &'a Listing, format: Option<Format>) -> Self {
-        Self { listing, format, follows_state_files: true }
+        Self { listing, format, follows_state_files: true, joins_shards: false }
     }
 
     pub fn allows(&self, format: Format) -> bool {
         self.format.is_none_or(|wanted| wanted == format)
     }
 
+    /// For files that were found, rather than named by the user.
     pub fn without_state_files(self) -> Self {
-        Self { follows_state_files: false, ..self }
+        Self { follows_state_files: false, joins_shards: true, ..self }
     }
 
     /// A file, or the prefix of a bundle or of shards.
@@ -66,6 +71,11 @@ impl<'a> Search<'a> {
         }
         if self.listing.status(location)?.is_some() {
             return self.file(location).map(Some);
+        }
+        if self.allows(Format::Safetensors)
+            && let Some(set) = safetensors_set::at_base(self.listing, location)?
+        {
+            return Ok(Some(set));
         }
         self.v1_set(location)
     }
@@ -100,6 +110,9 @@ impl<'a> Search<'a> {
         if let Some(target) = self.described_by(file)? {
             return Ok(target);
         }
+        if let Some(set) = self.safetensors_set(file)? {
+            return Ok(set);
+        }
 
         let content = match (detect(&self.listing.source(file)?, self.format), &shard) {
             // The rest of a set may be sound though this shard is not.
@@ -125,6 +138,14 @@ impl<'a> Search<'a> {
             }
         };
         Err(err!(Format, "{refusal}").in_file(file.path()))
+    }
+
+    fn safetensors_set(&self, file: &Location) -> Result<Option<Target>> {
+        match names::base_of_index(file) {
+            Some(base) => safetensors_set::indexed(self.listing, file, base).map(Some),
+            None if self.joins_shards => safetensors_set::containing(self.listing, file),
+            None => Ok(None),
+        }
     }
 
     /// The weights that go with a file that holds only a model's graph.

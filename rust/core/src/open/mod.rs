@@ -11,6 +11,7 @@ mod private;
 mod reader;
 mod record_files;
 mod record_names;
+mod safetensors_set;
 mod target;
 mod walk;
 
@@ -22,3 +23,4 @@ pub use opening::{Given, OpenOptions, open, open_located};
 pub use private::{PrivateBytes, map_privately};
 pub use reader::{ReadOptions, Reader};
 pub use record_files::{FolderMeans, Labelled, record_files};
+pub use safetensors_set::numbered_shards;

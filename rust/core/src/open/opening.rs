@@ -3,12 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use super::candidates;
+use super::detect::{Content, detect};
 use super::glob::glob;
 use super::locate::Search;
 use super::reader::{ReadOptions, Reader};
+use super::safetensors_set;
 use super::target::{Target, only};
 use crate::catalog::Entry;
 use crate::formats::Format;
+use crate::formats::safetensors::names;
 use crate::io::Listing;
 use crate::store::{Location, StorageOptions};
 use crate::{Cause, Result};
@@ -113,12 +116,28 @@ fn joined(search: Search, found: Vec<Target>, pattern: &Location) -> Vec<Target>
 }
 
 fn listed(search: Search, given: &[PathBuf], options: &StorageOptions) -> Result<Target> {
-    ensure!(search.allows(Format::V1), InvalidArgument, "a list of files is a V1 checkpoint");
+    let may_be_listed = search.allows(Format::V1) || search.allows(Format::Safetensors);
+    ensure!(may_be_listed, InvalidArgument, "a list of files is a V1 checkpoint or a safetensors set");
     let files = given.iter().map(|file| Location::parse(file, options)).collect::<Result<Vec<_>>>()?;
     search.listing.learn(&files)?;
     for file in &files {
         search.listing.source(file)?;
     }
     let first = files.first().ok_or_else(|| err!(InvalidArgument, "the list of files is empty"))?;
+    if is_safetensors(search, first)? {
+        return safetensors_set::listed(search.listing, files);
+    }
     Ok(Target { format: Format::V1, location: first.clone(), files, preferred: None })
+}
+
+/// Where the content is past telling, the name does.
+fn is_safetensors(search: Search, file: &Location) -> Result<bool> {
+    if let Some(format) = search.format {
+        return Ok(format == Format::Safetensors);
+    }
+    match detect(&search.listing.source(file)?, None) {
+        Ok(content) => Ok(content == Content::Tensors(Format::Safetensors)),
+        Err(error) if error.is_interruption() => Err(error),
+        Err(_) => Ok(names::has_suffix(file) || names::base_of_index(file).is_some()),
+    }
 }

@@ -10,10 +10,11 @@ use super::detect::unpacked;
 use super::target::Target;
 use crate::catalog::{Catalog, Entry};
 use crate::engine::{self, Plan, Verify};
+use crate::formats::safetensors::names::{self, Numbered};
 use crate::formats::{Format, file_names, graph, package, safetensors, v1, v2};
 use crate::io::{Bytes, Listing, Source, fetch};
 use crate::memory::zeroed;
-use crate::store::Location;
+use crate::store::{Location, changed};
 use crate::tensor::{Region, Selection};
 use crate::{Context, Error, Kind, Result};
 
@@ -30,7 +31,7 @@ pub struct Reader {
     pub format: Format,
     /// The file, or the prefix of several.
     pub location: Location,
-    /// For V2, the index comes first.
+    /// The index of a bundle or of a safetensors set comes first.
     pub files: Vec<Arc<Source>>,
     pub options: ReadOptions,
     pub preferred_shard: Option<usize>,
@@ -112,6 +113,8 @@ impl Reader {
             Format::V2 => return v2::read(first, |_| Ok(rest.to_vec())),
             Format::Package => package::read,
             Format::Graph => graph::read,
+            Format::Safetensors if is_index(first) => return read_set(Some(first), rest),
+            Format::Safetensors if !rest.is_empty() => return read_set(None, files),
             Format::Safetensors => safetensors::read,
         };
         unpacked(first).and_then(|source| parse(&source)).in_file(first.path())
@@ -119,6 +122,12 @@ impl Reader {
 
     pub fn path(&self) -> &Path {
         self.location.path()
+    }
+
+    /// Whether this is one safetensors file whose name says that it is one of several.
+    pub fn is_lone_shard(&self) -> bool {
+        let is_of_several = Numbered::parse(&self.location).is_some_and(|shard| shard.count > 1);
+        self.format == Format::Safetensors && self.files.len() == 1 && is_of_several
     }
 
     /// Whether a local file is no longer the one that was seen. An object store tells with each request.
@@ -279,6 +288,19 @@ impl Reader {
         let Ok(catalog) = self.catalog() else { return error };
         let near: Vec<_> = catalog.near(name).iter().map(|known| format!("{known:?}")).collect();
         if near.is_empty() { error } else { error.noting(format!("did you mean {}?", near.join(" or "))) }
+    }
+}
+
+fn is_index(file: &Source) -> bool {
+    file.location().and_then(names::base_of_index).is_some()
+}
+
+fn read_set(index: Option<&Arc<Source>>, shards: &[Arc<Source>]) -> Result<Catalog> {
+    let catalog = safetensors::read_set(index, &unpacked_shards(shards)?);
+    // A writer replaces an index before any shard that it names, so those may only seem to be mixed.
+    match index {
+        Some(index) if catalog.is_err() && !index.is_current() => Err(changed().in_file(index.path())),
+        _ => catalog,
     }
 }
 

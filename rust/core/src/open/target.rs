@@ -2,6 +2,7 @@
 
 use crate::formats::Format;
 use crate::formats::file_names::{self, Shard};
+use crate::formats::safetensors::names;
 use crate::store::Location;
 use crate::{Error, Result};
 
@@ -12,7 +13,7 @@ pub struct Target {
     pub format: Format,
     /// What to call it: the file, or the prefix of several.
     pub location: Location,
-    /// Empty for V2, whose index tells its files.
+    /// Empty for V2, whose index tells its files. The index of a safetensors set comes first.
     pub files: Vec<Location>,
     /// The V1 shard to try first.
     pub preferred: Option<usize>,
@@ -31,6 +32,14 @@ impl Target {
     pub fn sharded(shard: &Shard, preferred: Option<usize>) -> Self {
         let files = file_names::all_shards(&shard.base, shard.count);
         Self { format: Format::V1, location: shard.base.clone(), files, preferred }
+    }
+
+    /// The files, without the index of a safetensors set.
+    pub fn shards(&self) -> &[Location] {
+        match self.files.split_first() {
+            Some((first, rest)) if names::base_of_index(first).is_some() => rest,
+            _ => &self.files,
+        }
     }
 
     /// What to pass in order to open this one and no other.

@@ -5,6 +5,7 @@ mod merge;
 mod options;
 mod pack_graph;
 mod placement;
+mod safetensors_set;
 mod shards;
 mod spool;
 mod validate;

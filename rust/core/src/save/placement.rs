@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 
 use super::bundle::{self, NewBundle};
 use super::options::WriteOptions;
+use super::safetensors_set;
 use crate::formats::Format;
 use crate::formats::file_names::{self, MAX_SHARDS, Shard};
 use crate::io::{Folder, Listing, Output, Staged};
@@ -68,6 +69,7 @@ pub fn files_at(target: &Location) -> Result<Vec<Location>> {
     for base in [file_names::data_base(&prefix), file_names::part_base(&prefix), prefix] {
         files.extend(Shard::list(&listing, &base)?.iter().map(Shard::location));
     }
+    files.extend(safetensors_set::files_at(target)?);
     Ok(files)
 }
 
@@ -130,7 +132,11 @@ pub fn publish_bundle(new: NewBundle, prefix: &Location, options: WriteOptions) 
 /// Publishes a single file, then removes the checkpoints that also answer to its path.
 pub fn publish_file(staged: Staged, target: &Location, format: Format, durable: bool) -> Result<()> {
     let folder = Folder::lock(target, durable)?;
-    folder.publish(staged, Condition::Always)?;
+    if format == Format::Safetensors {
+        safetensors_set::publish_single(&folder, staged, target)?;
+    } else {
+        folder.publish(staged, Condition::Always)?;
+    }
     bundle::remove(&folder, target)?;
     if format == Format::V1 { remove_v1_shards(target) } else { Ok(()) }
 }

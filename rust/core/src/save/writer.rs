@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::bundle::NewBundle;
 use super::options::WriteOptions;
 use super::placement::{check_target, file_of, publish_bundle, publish_file, require_unused};
+use super::safetensors_set::{NewSet, split};
 use super::spool::Spool;
 use super::validate::Validator;
 use crate::formats::package::PackageWriter;
@@ -24,6 +25,8 @@ pub struct Writer {
     sink: Option<Sink>,
     /// For safetensors' `__metadata__`.
     pub metadata: Option<BTreeMap<String, String>>,
+    /// Safetensors with more bytes of tensors than this become a set.
+    pub max_shard_bytes: Option<u64>,
 }
 
 enum Sink {
@@ -46,7 +49,14 @@ impl Writer {
             (Format::Package, _) => Sink::Package(PackageWriter::new(output()?, options.tf_exact)),
             _ => Sink::Spooled(output()?, Spool::new(&target)?.into()),
         };
-        Ok(Self { target, options, validator: Validator::default(), sink: Some(sink), metadata: None })
+        Ok(Self {
+            target,
+            options,
+            validator: Validator::default(),
+            sink: Some(sink),
+            metadata: None,
+            max_shard_bytes: None,
+        })
     }
 
     pub fn format(&self) -> Format {
@@ -88,7 +98,7 @@ impl Writer {
         let last = self.validator.admit_all(last, self.options).in_file(self.target.path())?;
         let bytes = last.iter().map(Item::size).sum();
         let sink = self.take_sink()?;
-        let Self { target, options, metadata, .. } = self;
+        let Self { target, options, metadata, max_shard_bytes, .. } = self;
         let staged = match sink {
             Sink::Bundle(mut bundle) => {
                 bundle.writer.reserve(bytes);
@@ -103,6 +113,13 @@ impl Writer {
             Sink::Spooled(output, spool) => {
                 let mut items: Vec<Item> = spool.into_items()?;
                 items.extend(last);
+                let groups = max_shard_bytes.map_or_else(Vec::new, |max_bytes| split(&items, max_bytes));
+                if options.format == Format::Safetensors && groups.len() > 1 {
+                    drop(output);
+                    return NewSet::new(&target, &groups, metadata, options.durable)
+                        .save()
+                        .in_file(target.path());
+                }
                 match options.format {
                     Format::V1 => v1::write(output, &items),
                     _ => safetensors::write(output, &items, metadata),

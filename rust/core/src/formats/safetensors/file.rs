@@ -1,4 +1,4 @@
-//! Safetensors: the length of a JSON header in eight bytes, the header, then the tensors end to end.
+//! One file: the length of a JSON header in eight bytes, the header, then the tensors end to end.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -7,8 +7,8 @@ use std::sync::Arc;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
-use super::item::Item;
 use crate::catalog::{Catalog, Entry, Stored, name_from_bytes};
+use crate::formats::item::Item;
 use crate::io::Staged;
 use crate::io::{Output, ReadAt, Source};
 use crate::tensor::{DType, Dims, check_shape};
