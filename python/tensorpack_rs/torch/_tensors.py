@@ -14,10 +14,11 @@ from .._convert.training import NESTING
 from .._tensors import reader, writer
 
 # torch's sub-byte types hold no values yet, and its quantized ones need a scale.
-_SHARED = dtypes.NUMBERS - dtypes.SMALL_INTEGERS - dtypes.QUANTIZED.keys()
+_SHARED = {*dtypes.NUMBERS, dtypes.FLOAT4_PAIR} - dtypes.SMALL_INTEGERS - dtypes.QUANTIZED.keys()
 _NAMES: dict[torch.dtype, str] = {getattr(torch, name): name for name in _SHARED if hasattr(torch, name)}
 _DTYPES = {name: dtype for dtype, name in _NAMES.items()}
-# bfloat16 and float8 cross over as integers of their size.
+# These cross over as integers of their size.
+_CARRIED = {*dtypes.SMALL_FLOATS, dtypes.FLOAT4_PAIR}
 _CARRIERS = {1: torch.uint8, 2: torch.int16}
 _MOST_SHOWN = 5
 
@@ -44,7 +45,7 @@ def to_array(name: str, tensor: torch.Tensor) -> Array:
         tensor = _unwrapped(name, tensor)
     try:
         plain = tensor.detach().resolve_conj().resolve_neg().cpu()
-        if dtype in dtypes.SMALL_FLOATS:
+        if dtype in _CARRIED:
             carrier = plain.view(_CARRIERS[tensor.dtype.itemsize])
             return carrier.numpy().view(dtypes.numpy_dtype(dtype))
         return plain.numpy()
@@ -84,7 +85,7 @@ def _unwrapped(name: str, wrapper: torch.Tensor) -> torch.Tensor:
 def from_array(array: Array) -> torch.Tensor:
     """Takes over a writable array."""
     name = dtypes.name_of(array.dtype)
-    if name in dtypes.SMALL_FLOATS:
+    if name in _CARRIED:
         return torch.from_numpy(array.view(f"i{array.itemsize}")).view(_DTYPES[name])
     return torch.from_numpy(array)
 
@@ -96,11 +97,13 @@ def load(
     device: torch.device | str | int = "cpu",
     verify: bool = True,
     mmap: bool = True,
+    copy: bool = True,
     storage_options: StorageOptions = None,
 ) -> dict[str, torch.Tensor]:
     """Reads tensors from any file that `tensorpack_rs.open` reads. Each is safe to modify.
 
     Without `names`, tensors that torch has no dtype for, such as strings, are left out with a warning.
+    `verify`, `mmap` and `copy` are those of `tensorpack_rs.load`.
     """
     with reader.open(path, verify=verify, mmap=mmap, storage_options=storage_options) as file:
         source = file._reader
@@ -121,7 +124,8 @@ def load(
             warnings.warn(f"{message}: left out", RuntimeWarning, stacklevel=2)
         wanted = [name for name in listed if name not in foreign]
         if torch.device(device).type == "cpu":
-            return {name: from_array(array) for name, array in source.load(wanted).items()}
+            arrays = source.load(wanted, copy=bool(copy))
+            return {name: from_array(array) for name, array in arrays.items()}
         return {name: from_array(file.read(name)).to(device) for name in wanted}
 
 
@@ -132,9 +136,14 @@ def save(
     format: str | None = None,
     durable: bool = True,
     tf_exact: bool = False,
+    metadata: Mapping[str, str] | None = None,
+    max_shard_bytes: int | None = None,
     storage_options: StorageOptions = None,
 ) -> None:
-    """Like `tensorpack_rs.save`, for a flat dict of tensors. Tied tensors are each saved in full."""
+    """Like `tensorpack_rs.save`, for a flat dict of tensors. Tied tensors are each saved in full.
+
+    Without `metadata`, safetensors get `{"format": "pt"}`, which `transformers` looks for.
+    """
 
     def plain(name: str, value: Any) -> Any:
         if isinstance(value, Mapping):
@@ -142,16 +151,23 @@ def save(
         return to_array(name, value) if isinstance(value, torch.Tensor) else value
 
     state_dict = arguments.mapping("state_dict", state_dict)
+    format = writer.format_for(arguments.location(path, storage_options).path, format)
+    if metadata is None and format == "safetensors":
+        metadata = {"format": "pt"}
+    options: dict[str, Any] = {
+        "format": format,
+        "durable": durable,
+        "tf_exact": tf_exact,
+        "metadata": metadata,
+        "max_shard_bytes": max_shard_bytes,
+        "storage_options": storage_options,
+    }
     if not any(map(_needs_copy, state_dict.values())):
         arrays = {name: plain(name, value) for name, value in state_dict.items()}
-        writer.save(
-            path, arrays, format=format, durable=durable, tf_exact=tf_exact, storage_options=storage_options
-        )
+        writer.save(path, arrays, **options)
         return
     # Only one tensor's copy is in memory at a time.
-    with writer.Writer(
-        path, format=format, durable=durable, tf_exact=tf_exact, storage_options=storage_options
-    ) as file:
+    with writer.Writer(path, **options) as file:
         for name, value in state_dict.items():
             file.add(name, plain(name, value))
 
