@@ -174,8 +174,8 @@ def test_descriptions_that_are_refused(kinds):
 
 
 def test_pillow_is_needed_only_to_decode(monkeypatch):
-    code = """
-        from tensorpack_rs._records.tfds import TFDS
+    code = f"""
+        from {TFDS.__module__} import TFDS
         print(TFDS(sys.argv[1], decode_images=False)[0]["video"][0][1:4], "PIL" in sys.modules)
     """
     assert python(code, FOLDERS / "kinds") == "b'PNG' False"
