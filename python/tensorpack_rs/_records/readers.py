@@ -1,25 +1,34 @@
 """Reading record files, in order or by index."""
 
 import abc
-import warnings
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from .. import _native
-from .._common import arguments, dtypes, indexing
+from .._common import arguments, dtypes
 from .._common.arguments import Path, Paths, StorageOptions
 from .._common.dtypes import DType
-from .._common.errors import Error, InvalidArgumentError
-from .features import Feature, Ragged
+from .._common.errors import InvalidArgumentError
+from .features import Feature, checked_features, named_columns
+from .inference import inferred_features, is_infer
+from .npy import NpyShards, npy_shards
+from .sequence import Records as Records
 
-_INT64 = np.dtype(np.int64)
+
+class Form(NamedTuple):
+    """What the bytes of one field of a fixed-length record mean."""
+
+    name: str
+    element: DType
+    row_shape: tuple[int, ...]
+    levels: int = 0
 
 
-class Records(abc.ABC):
-    """A sequence of records over several files."""
+class FileRecords(Records):
+    """All the records of several files."""
 
     _index_dir: str | None = None
     # Pickles of the first release have neither of these.
@@ -41,6 +50,7 @@ class Records(abc.ABC):
         self._compression = arguments.compression(compression)
         self._mmap = bool(mmap)
         self._cache_dir = None if cache_dir is None else arguments.location(cache_dir).spelling
+        self._infer()
         self._records = self._open()
         self._records.check_options()
 
@@ -55,59 +65,11 @@ class Records(abc.ABC):
         )
 
     @abc.abstractmethod
-    def _open(self) -> _native.Records: ...
+    def _infer(self) -> None:
+        """Finds out from the files what the caller has left open."""
 
     @abc.abstractmethod
-    def _batch(self, columns: list[Any]) -> Any:
-        """The public form of a native batch."""
-
-    def __len__(self) -> int:
-        return self._records.count()
-
-    def __getitem__(self, index: Any) -> Any:
-        """One record for an integer, and a batch for a slice or an array of integers."""
-        is_contiguous_int64 = type(index) is np.ndarray and index.dtype is _INT64 and index.strides == (8,)
-        if is_contiguous_int64:
-            numbers = index
-        elif isinstance(index, slice):
-            steps = indexing.steps(index, len(self))
-            step = steps.step if len(steps) > 1 else 1
-            return self._batch(self._records.gather_steps(steps.start, step, len(steps)))
-        elif indexing.is_listed(index) and not isinstance(index, tuple):
-            numbers = indexing.positions(index, self)
-            if numbers.ndim != 1:
-                raise InvalidArgumentError(
-                    f"an array of record numbers has one dimension, not {numbers.ndim}"
-                )
-        else:
-            numbers = np.array([indexing.position(index)], np.int64)
-            return _row(self[numbers], 0)
-        return self._batch(self._records.gather(numbers))
-
-    def __iter__(self) -> Iterator[Any]:
-        """Streams the records in order. Damage raises after the records before it."""
-        return self._stream(salvage=False)
-
-    def _stream(self, salvage: bool) -> Iterator[Any]:
-        cursor = _native.Cursor(self._records, salvage)
-        while True:
-            step = cursor.advance()
-            if step is None:
-                return
-            if isinstance(step, Error):
-                warnings.warn(str(step), RuntimeWarning, stacklevel=2)
-                continue
-            count, columns = step
-            batch = self._batch(columns)
-            if isinstance(batch, list):
-                yield from batch
-            else:
-                for row in range(count):
-                    yield _row(batch, row)
-
-    def key(self, index: int) -> str:
-        """`<file>:<record number in it>`, with the file named as it was given."""
-        return self._records.key(indexing.position(index))
+    def _open(self) -> _native.Records: ...
 
     def __repr__(self) -> str:
         _, first_label, _ = self._files[0]
@@ -127,23 +89,17 @@ class Records(abc.ABC):
             self._records.adopt_index(state["_records"])
 
 
-def _row(batch: Any, row: int) -> Any:
-    """A record with memory of its own, so that keeping it does not keep the batch."""
-    if isinstance(batch, dict):
-        return {name: _row(column, row) for name, column in batch.items()}
-    record = batch[row]
-    is_view = type(batch) is np.ndarray and batch.ndim > 1
-    return record.copy() if is_view else record
-
-
-class FixedLengthRecords(Records):
+class FixedLengthRecords(FileRecords):
     """Records of one size, in a file, a glob or a list of files.
 
     A record is `uint8[record_bytes]`, or has the size and form of `dtype`: a structured one gives a
     dict of arrays. Records start every `hop_bytes`, or else lie end to end, and then bytes left
     over are an error unless `drop_partial`. `compression` is "auto", None, "gzip" or "zlib".
-    `cache_dir` keeps a plain local copy of each remote or compressed file.
+    `cache_dir` keeps a plain local copy of each remote or compressed file. With neither
+    `record_bytes` nor `dtype`, the files are .npy files and the records are their rows.
     """
+
+    _npy: NpyShards | None = None
 
     def __init__(
         self,
@@ -160,8 +116,12 @@ class FixedLengthRecords(Records):
         cache_dir: Path | None = None,
         storage_options: StorageOptions = None,
     ) -> None:
-        if dtype is None and record_bytes is None:
-            raise InvalidArgumentError("give record_bytes or dtype")
+        is_npy = dtype is None and record_bytes is None
+        if is_npy and (header_bytes or footer_bytes or hop_bytes or drop_partial):
+            raise InvalidArgumentError(
+                "give record_bytes or dtype: without them the files are read as .npy files, for which "
+                "header_bytes, footer_bytes, hop_bytes and drop_partial have no meaning"
+            )
         self._dtype = None if dtype is None else dtypes.parse(dtype)
         size = record_bytes if self._dtype is None else self._dtype.itemsize
         if record_bytes not in (None, size):
@@ -172,7 +132,7 @@ class FixedLengthRecords(Records):
         if self._dtype is not None and self._dtype.hasobject:
             raise InvalidArgumentError("a record's dtype cannot hold objects")
         self._sizes = (
-            arguments.integer("record_bytes", size, lowest=1),
+            0 if is_npy else arguments.integer("record_bytes", size, lowest=1),
             arguments.integer("header_bytes", header_bytes),
             arguments.integer("footer_bytes", footer_bytes),
             arguments.integer("hop_bytes", hop_bytes),
@@ -187,28 +147,37 @@ class FixedLengthRecords(Records):
             storage_options=storage_options,
         )
 
+    def _infer(self) -> None:
+        has_size = self._sizes[0] > 0
+        if not has_size:
+            self._dtype, self._npy = npy_shards(self._open_files())
+            self._sizes = (self._dtype.itemsize, 0, 0, 0)
+
     def _open(self) -> _native.Records:
         dtype = self._dtype
         record_bytes, header_bytes, footer_bytes, hop_bytes = self._sizes
         self._names = None if dtype is None else dtype.names
-        forms: list[tuple[DType, tuple[int, ...]]]
         if dtype is None:
             bounds = [(0, record_bytes)]
-            forms = [(np.dtype(np.uint8), (record_bytes,))]
+            forms = [Form("record", np.dtype(np.uint8), (record_bytes,))]
         else:
-            fields = _fields(dtype)
-            bounds = [(offset, offset + field.itemsize) for field, offset in fields]
-            forms = [_form(field) for field, _ in fields]
-        self._is_native = all(element == element.newbyteorder("=") for element, _ in forms)
+            bounds = []
+            forms = []
+            for name, (field, offset) in zip(self._names or ["record"], _fields(dtype), strict=True):
+                bounds.append((offset, offset + field.itemsize))
+                forms.append(Form(name, *_form(field)))
+        self._is_native = all(form.element == form.element.newbyteorder("=") for form in forms)
         return _native.Records.fixed(
             self._open_files(),
             record=record_bytes,
-            headers=[header_bytes] * len(self._files),
+            headers=self._npy.header_sizes if self._npy else [header_bytes] * len(self._files),
+            stated_counts=self._npy.rows if self._npy else None,
             footer=footer_bytes,
             hop=hop_bytes,
             drop_partial=self._drop_partial,
             fields=bounds,
             forms=forms,
+            content=(bounds, forms),
         )
 
     def _batch(self, columns: list[Any]) -> Any:
@@ -234,19 +203,20 @@ def _form(dtype: DType) -> tuple[DType, tuple[int, ...]]:
     return element, (*dtype.shape, *inner)
 
 
-class TFRecords(Records):
+class TFRecords(FileRecords):
     """TFRecord files: one, a glob, a folder, `name@16` for sixteen shards, or a list of those.
 
     Without `features` a record is `bytes` and a batch a list. With a dict of `Feature`s a record is
-    a dict and a batch a dict of arrays. Iteration needs no index. `len` and indexing scan the files
-    once, and `index_dir` keeps that scan. `compression` is "auto", None, "gzip", "zlib" or "snappy".
-    `cache_dir` keeps a plain local copy of each remote or compressed file.
+    a dict and a batch a dict of arrays. "infer" takes the features from the files' own records.
+    Iteration needs no index. `len` and indexing scan the files once, and `index_dir` keeps that scan.
+    `compression` is "auto", None, "gzip", "zlib" or "snappy". `cache_dir` keeps a plain local copy of
+    each remote or compressed file.
     """
 
     def __init__(
         self,
         paths: Paths,
-        features: Mapping[str, Feature] | None = None,
+        features: Mapping[str, Feature] | Literal["infer"] | None = None,
         *,
         compression: str | None = "auto",
         verify: bool = True,
@@ -255,7 +225,8 @@ class TFRecords(Records):
         cache_dir: Path | None = None,
         storage_options: StorageOptions = None,
     ) -> None:
-        self._features = None if features is None else _checked_features(features)
+        self._is_inferred = is_infer(features)
+        self._features = None if features is None or self._is_inferred else checked_features(features)
         self._verify = bool(verify)
         if index_dir is not None:
             self._index_dir = arguments.location(index_dir, storage_options).spelling
@@ -268,36 +239,33 @@ class TFRecords(Records):
             storage_options=storage_options,
         )
 
+    def _infer(self) -> None:
+        if self._is_inferred:
+            examples, surveyed = self._open_files().sample(self._verify)
+            try:
+                self._features = inferred_features(surveyed, examples)
+            except InvalidArgumentError as error:
+                _, first_label, _ = self._files[0]
+                raise error._at(first_label) from None
+
     def _open(self) -> _native.Records:
-        specs = None
-        forms = None
-        if self._features is not None:
-            specs = []
-            forms = []
-            for name, feature in self._features.items():
-                specs.append((name, feature.dtype, feature._count, feature._default, feature.sequence))
-                element = np.dtype(object if feature.dtype == "bytes" else feature.dtype)
-                forms.append((element, feature.shape or ()))
-        return _native.Records.tfrecord(self._open_files(), verify=self._verify, features=specs, forms=forms)
+        return _native.Records.tfrecord(
+            self._open_files(),
+            verify=self._verify,
+            features=None if self._features is None else list(self._features.items()),
+            content=self._features,
+        )
 
     def _batch(self, columns: list[Any]) -> Any:
         if self._features is None:
             return columns
-        columns = [_ragged(*column) if type(column) is tuple else column for column in columns]
-        return dict(zip(self._features, columns, strict=True))
+        return named_columns(self._features, columns)
+
+    @property
+    def features(self) -> dict[str, Feature] | None:
+        """What is read of each Example, or None if records are read as `bytes`."""
+        return None if self._features is None else dict(self._features)
 
     def salvage(self) -> Iterator[Any]:
         """Iterates past damage, to the next sound record, with a `RuntimeWarning` of what was lost."""
         return self._stream(salvage=True)
-
-
-def _checked_features(features: object) -> dict[str, Feature]:
-    if not isinstance(features, Mapping) or not all(isinstance(one, Feature) for one in features.values()):
-        raise InvalidArgumentError("features is a dict from names to tensorpack_rs.Feature")
-    return {arguments.name(name): feature for name, feature in features.items()}
-
-
-def _ragged(values: Any, levels: list[Any]) -> Any:
-    for offsets in reversed(levels):
-        values = Ragged(values, offsets)
-    return values

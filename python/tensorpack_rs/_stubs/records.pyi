@@ -1,13 +1,14 @@
 from collections.abc import Sequence
 from typing import Any, Self, TypeAlias, final
 
-from .._common.dtypes import Array, DType
+from .._common.dtypes import Array
 from .._common.errors import Error
-from .._records.features import FeatureValues
+from .._records.feature_values import FeatureValues
+from .._records.features import Feature
+from .._records.readers import Form
 from .files import Location, _Stamp, _Storage
 
 _File: TypeAlias = tuple[str, str, _Stamp]
-_Form: TypeAlias = tuple[DType, tuple[int, ...]]
 _Surveyed: TypeAlias = tuple[str, bool, list[str], int, tuple[int, int] | None]
 
 @final
@@ -24,6 +25,8 @@ class RecordFiles:
         index_dir: str | None,
         storage: _Storage,
     ) -> Self: ...
+    def sample(self, verify: bool) -> tuple[int, list[_Surveyed]]: ...
+    def npy_headers(self) -> list[tuple[str, int, str]]: ...
 
 @final
 class Records:
@@ -33,20 +36,30 @@ class Records:
         *,
         record: int,
         headers: list[int],
+        stated_counts: list[int] | None,
         footer: int,
         hop: int,
         drop_partial: bool,
         fields: list[tuple[int, int]],
-        forms: Sequence[_Form],
+        forms: Sequence[Form],
+        content: object,
     ) -> Records: ...
     @staticmethod
     def tfrecord(
         files: RecordFiles,
         *,
         verify: bool,
-        features: Sequence[tuple[str, str, int | None, FeatureValues | None, bool]] | None,
-        forms: Sequence[_Form] | None,
+        features: Sequence[tuple[str, Feature]] | None,
+        content: object,
     ) -> Records: ...
+    @staticmethod
+    def mix(sources: list[Records], shares: list[int]) -> Records: ...
+    def is_mix(self) -> bool: ...
+    @property
+    def content(self) -> object: ...
+    def select(self, picks: Array) -> Records: ...
+    def select_steps(self, first: int, step: int, count: int) -> Records: ...
+    def ascends(self) -> bool: ...
     def check_options(self) -> None: ...
     def export_index(self) -> list[bytes] | None: ...
     def adopt_index(self, index: list[bytes]) -> None: ...
@@ -67,7 +80,7 @@ class Cursor:
 class Schedule:
     def __new__(
         cls,
-        counts: list[int],
+        records: Records,
         *,
         batch_size: int,
         shuffle: bool,
@@ -95,3 +108,6 @@ class RecordWriter:
     def write_example(self, features: list[tuple[str, str, FeatureValues]]) -> None: ...
     def finish(self) -> None: ...
     def abort(self) -> None: ...
+
+def parse_examples(blobs: list[bytes], features: Sequence[tuple[str, Feature]]) -> list[Any]: ...
+def survey_examples(blobs: list[bytes]) -> list[_Surveyed]: ...

@@ -1,6 +1,9 @@
-"""PyTorch tensors, and storage for `torch.distributed.checkpoint`. This needs the `torch` extra."""
+"""PyTorch's tensors, data loading and checkpoints. This needs the `torch` extra."""
 
+from ._checkpoints import Checkpoints
+from ._data_loader import DataLoader
+from ._in_place import load_into
 from ._storage import StorageReader, StorageWriter
 from ._tensors import load, save
 
-__all__ = ["StorageReader", "StorageWriter", "load", "save"]
+__all__ = ["Checkpoints", "DataLoader", "StorageReader", "StorageWriter", "load", "load_into", "save"]

@@ -4,6 +4,8 @@ mod arrays;
 mod call;
 mod columns;
 mod credentials;
+mod examples;
+mod features;
 mod files;
 mod interpreter;
 mod inventory;
@@ -50,6 +52,7 @@ mod _native {
 
     #[pymodule_export]
     use super::{
+        examples::{parse_examples, survey_examples},
         files::{InputFile, OutputFile, PyLocation},
         inflation_limit,
         inventory::Inventory,

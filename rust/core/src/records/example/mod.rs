@@ -6,13 +6,21 @@
 //! feature    one of 1 bytes, 2 float32, 3 int64, each { 1 value... }
 //! ```
 
+mod blobs;
 mod encode;
+mod encoded;
 mod feature;
 mod layout;
 mod parse;
+mod shape;
+mod spec;
 mod survey;
 
+pub use blobs::{parse_all, survey_all};
 pub use encode::{List, try_encode};
+pub use encoded::Encoding;
 pub use feature::Kind;
-pub use parse::{Feature, Parser, Schema};
+pub use parse::{Parser, Schema};
+pub use shape::Shape;
+pub use spec::Feature;
 pub use survey::{Seen, Survey};

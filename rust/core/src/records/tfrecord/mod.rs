@@ -4,6 +4,7 @@
 //! u64 length | masked CRC32C of the length | payload | masked CRC32C of the payload
 //! ```
 
+mod decoder;
 #[deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
 mod detect;
 #[deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
@@ -14,9 +15,12 @@ mod index_dir;
 mod reader;
 #[deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
 mod salvage;
+mod sample;
+mod stream_reader;
 mod writer;
 
 pub use detect::{detect, has_header_within, is_named_as_records};
 pub use frame::starts_like_records;
 pub use reader::TfRecords;
+pub use sample::sample;
 pub use writer::TfRecordWriter;
