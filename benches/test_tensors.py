@@ -54,6 +54,7 @@ OUR_LOADS = [("ours", format, "load") for format in FORMATS]
 OUR_LOADS += [
     ("ours", "V1", "mmap=False"),
     *(("ours", "V2", way) for way in ("mmap=False", "views", "views, verify=False")),
+    *(("ours", format, "copy=False") for format in ("V2", "safetensors")),
 ]
 
 
