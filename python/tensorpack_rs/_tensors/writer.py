@@ -13,6 +13,7 @@ from .._common.errors import InvalidArgumentError, brief
 from .._common.publishing import Publisher
 from . import reader
 from .items import Item, prepare
+from .object_graph import with_graph
 
 _FORMATS = {".pbmm": "package", ".safetensors": "safetensors"}
 _FOREIGN_SUFFIXES = {
@@ -152,6 +153,7 @@ def save(
     tf_exact: bool = False,
     metadata: Mapping[str, str] | None = None,
     max_shard_bytes: int | None = None,
+    object_graph: bool = False,
     storage_options: StorageOptions = None,
 ) -> None:
     """Writes a mapping from names to arrays, all or nothing.
@@ -162,10 +164,17 @@ def save(
 
     Safetensors hold `metadata`. With more than `max_shard_bytes` of tensors they become Hugging
     Face's numbered shards and index, which `path` still opens.
+
+    With `object_graph=True` the names are paths of attributes, such as `model/blocks/0`, and the
+    result is a V2 checkpoint that `tf.train.Checkpoint` restores.
     """
     shown = arguments.location(path, storage_options).path
     tensors = arguments.mapping("tensors", tensors)
     items = [prepare(shown, name, value) for name, value in tensors.items()]
+    if object_graph:
+        if format_for(shown, format) != "checkpoint-v2":
+            raise InvalidArgumentError("only a V2 checkpoint has an object graph")._at(shown)
+        items = with_graph(shown, items)
     writer = Writer(
         path,
         format=format,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use pyo3::prelude::*;
-use tensorpack_core::formats::Format;
+use tensorpack_core::formats::{Format, object_graph};
 use tensorpack_core::save::{self, WriteOptions};
 
 use crate::arrays::{Array, Memory};
@@ -60,6 +60,22 @@ impl Writer {
         writer.metadata = metadata;
         writer.max_shard_bytes = max_shard_bytes;
         detached(py, || last.write(|last| writer.finish(last)))
+    }
+
+    /// The TF 2 key for each path of attributes, and the object graph of them.
+    #[staticmethod]
+    fn build_object_graph(py: Python, paths: Vec<String>) -> Result<(Vec<String>, Vec<u8>)> {
+        detached(py, || object_graph::build(&paths))
+    }
+
+    /// The object graph for a checkpoint whose tensors have these new names, or are left out.
+    #[staticmethod]
+    fn follow_object_graph(
+        py: Python,
+        message: &[u8],
+        new_names: BTreeMap<String, Option<String>>,
+    ) -> Result<Vec<u8>> {
+        detached(py, || object_graph::follow(message, &new_names))
     }
 
     fn abort(&mut self, py: Python) {

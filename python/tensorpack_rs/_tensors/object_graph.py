@@ -1,0 +1,35 @@
+"""TF 2's object graph: the string tensor that matches a checkpoint's keys to a program's objects."""
+
+from collections.abc import Callable
+
+from .. import _native
+from .._common.dtypes import Array
+from .._common.errors import InvalidArgumentError
+from .items import Item
+
+OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
+
+
+def variables(
+    describe: Callable[[str], tuple[str, list[int]]], read: Callable[[str], Array]
+) -> list[tuple[str, str, bool]]:
+    """Each variable in a file that has the graph: its key, its name, and whether it is optimizer state."""
+    if describe(OBJECT_GRAPH) != ("string", []):
+        return []
+    return _native.object_graph_variables(read(OBJECT_GRAPH).item())
+
+
+def as_item(message: bytes) -> Item:
+    return Item(OBJECT_GRAPH, "string", (), None, [message])
+
+
+def with_graph(path: str, items: list[Item]) -> list[Item]:
+    """The items, whose names are paths of attributes, under TF 2's keys and with their graph."""
+    try:
+        keys, message = _native.Writer.build_object_graph([item.name for item in items])
+    except InvalidArgumentError as error:
+        located = error._at(path)
+        located.tensor = error.tensor
+        raise located from None
+    keyed = [item._replace(name=key) for item, key in zip(items, keys, strict=True)]
+    return [*keyed, as_item(message)]

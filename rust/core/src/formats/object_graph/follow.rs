@@ -1,0 +1,194 @@
+//! Rewrites an object graph for a checkpoint whose keys were renamed or dropped.
+//!
+//! TensorFlow finds a value by walking attributes from the root, so a renamed key needs a new way to
+//! its object. The old way stays, unless a new one takes its place: most objects can be reached in
+//! several ways, of which a key tells only one.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::Bound;
+
+use super::keys::{self, AttributePath};
+use super::message::{Child, Graph, ROOT};
+use crate::Result;
+use crate::runtime::interrupt;
+
+/// Following a rename takes time by the square of its depth.
+const MAX_DEPTH: usize = 256;
+
+/// From each name in the source to its name in the result, if it is there.
+type NewNames = BTreeMap<String, Option<String>>;
+
+/// An object that is to be found at `to`.
+struct Move {
+    node: usize,
+    from: AttributePath,
+    to: AttributePath,
+}
+
+pub fn follow(message: &[u8], new_names: &NewNames) -> Result<Vec<u8>> {
+    let mut graph = Graph::parse(message)?;
+    let had_values = leading_to_values(&graph);
+    let values = rewrite_keys(&mut graph, new_names)?;
+    let moves = widest_moves(&graph, &values)?;
+    apply(&mut graph, &moves);
+    cut_off_emptied(&mut graph, &had_values);
+    Ok(graph.encode())
+}
+
+/// Gives the old and the new path of each value that is kept.
+fn rewrite_keys(graph: &mut Graph, new_names: &NewNames) -> Result<Vec<Move>> {
+    let mut values = Vec::new();
+    for (id, node) in graph.nodes.iter_mut().enumerate() {
+        for mut attribute in std::mem::take(&mut node.attributes) {
+            let Some(key) = new_key(&attribute.key, new_names) else { continue };
+            if let (Some(from), Some(to)) = (keys::path_of(&attribute.key), keys::path_of(&key)) {
+                let depth = from.len().max(to.len());
+                ensure!(depth <= MAX_DEPTH, Unimplemented, "a key is over {MAX_DEPTH} attributes deep");
+                values.push(Move { node: id, from, to });
+            }
+            attribute.key = key;
+            node.attributes.push(attribute);
+        }
+    }
+    Ok(values)
+}
+
+/// One key may stand for several tensors that it starts the names of, as `table` for `table-keys`.
+fn new_key(key: &str, new_names: &NewNames) -> Option<String> {
+    let first = new_names.range::<str, _>((Bound::Included(key), Bound::Unbounded)).next();
+    let Some((tail, new)) = first.and_then(|(name, new)| Some((name.strip_prefix(key)?, new))) else {
+        return Some(key.to_owned());
+    };
+    new.as_ref()?.strip_suffix(tail).map(str::to_owned)
+}
+
+/// Where all the values under an object went together, the object itself moves. It then keeps what
+/// no key tells of: an optimizer's slots, and the other ways to its variables.
+fn widest_moves(graph: &Graph, values: &[Move]) -> Result<Vec<Move>> {
+    let mut under_old: HashMap<&[String], usize> = HashMap::new();
+    let mut under_new: HashMap<&[String], usize> = HashMap::new();
+    let mut together: HashMap<(&[String], &[String]), usize> = HashMap::new();
+    for value in values {
+        interrupt::check()?;
+        for prefix in prefixes(&value.from) {
+            *under_old.entry(prefix).or_default() += 1;
+        }
+        for prefix in prefixes(&value.to) {
+            *under_new.entry(prefix).or_default() += 1;
+        }
+        for pair in enclosing(value) {
+            *together.entry(pair).or_default() += 1;
+        }
+    }
+
+    let children = children_by_name(graph);
+    let resolve =
+        |path: &[String]| path.iter().try_fold(ROOT, |id, name| children.get(&(id, name.clone())).copied());
+    let mut moves = BTreeMap::new();
+    for value in values.iter().filter(|value| value.from != value.to) {
+        let mut widest = Move { node: value.node, from: value.from.clone(), to: value.to.clone() };
+        for (from, to) in enclosing(value).skip(1) {
+            let count = together.get(&(from, to));
+            if count == under_old.get(from)
+                && count == under_new.get(to)
+                && let Some(node) = resolve(from)
+            {
+                widest = Move { node, from: from.to_vec(), to: to.to_vec() };
+            }
+        }
+        moves.insert(widest.to.clone(), widest);
+    }
+    Ok(moves.into_values().collect())
+}
+
+fn prefixes(path: &[String]) -> impl Iterator<Item = &[String]> {
+    (1..=path.len()).filter_map(|len| path.get(..len))
+}
+
+/// A value's old and new path, and then those of each object around it that the rename left alike within.
+fn enclosing(value: &Move) -> impl Iterator<Item = (&[String], &[String])> {
+    std::iter::successors(Some((value.from.as_slice(), value.to.as_slice())), |(from, to)| {
+        let (old_name, old_parent) = from.split_last()?;
+        let (new_name, new_parent) = to.split_last()?;
+        let is_below_root = !old_parent.is_empty() && !new_parent.is_empty();
+        (old_name == new_name && is_below_root).then_some((old_parent, new_parent))
+    })
+}
+
+fn children_by_name(graph: &Graph) -> HashMap<(usize, String), usize> {
+    let mut children = HashMap::new();
+    for (id, node) in graph.nodes.iter().enumerate() {
+        for child in &node.children {
+            children.insert((id, child.name.clone()), child.node);
+        }
+    }
+    children
+}
+
+/// `moves` are sorted by where they lead, so an object comes before any that goes inside it.
+fn apply(graph: &mut Graph, moves: &[Move]) {
+    let moved_away: HashSet<&[String]> = moves.iter().map(|one| one.from.as_slice()).collect();
+    let mut children = children_by_name(graph);
+    let mut new_edges: BTreeMap<(usize, String), usize> = BTreeMap::new();
+    for one in moves {
+        let mut parent = ROOT;
+        for prefix in prefixes(&one.to) {
+            let Some(name) = prefix.last() else { continue };
+            let edge = (parent, name.clone());
+            let is_usable = new_edges.contains_key(&edge) || !moved_away.contains(prefix);
+            let existing = children.get(&edge).copied().filter(|_| is_usable);
+            let child = match existing {
+                _ if prefix.len() == one.to.len() => one.node,
+                Some(child) => child,
+                None => graph.add_node(),
+            };
+            if existing != Some(child) {
+                children.insert(edge.clone(), child);
+                new_edges.insert(edge, child);
+            }
+            parent = child;
+        }
+    }
+    for (id, node) in graph.nodes.iter_mut().enumerate() {
+        let old = std::mem::take(&mut node.children);
+        // TensorFlow gives an object to the first attribute that claims it, so the new ways come first.
+        for ((_, name), &child) in new_edges.range((id, String::new())..(id + 1, String::new())) {
+            node.children.push(Child::new(name, child));
+        }
+        node.children
+            .extend(old.into_iter().filter(|child| !new_edges.contains_key(&(id, child.name.clone()))));
+    }
+}
+
+/// For each node, whether it holds a value or leads to one.
+fn leading_to_values(graph: &Graph) -> Vec<bool> {
+    let mut parents: HashMap<usize, Vec<usize>> = HashMap::new();
+    let mut pending = Vec::new();
+    for (id, node) in graph.nodes.iter().enumerate() {
+        let children = node.children.iter().map(|child| child.node);
+        for below in children.chain(node.slots.iter().map(|slot| slot.node)) {
+            parents.entry(below).or_default().push(id);
+        }
+        if !node.attributes.is_empty() || node.has_own_saver {
+            pending.push(id);
+        }
+    }
+    let mut leads = vec![false; graph.nodes.len()];
+    while let Some(id) = pending.pop() {
+        if let Some(flag) = leads.get_mut(id) {
+            *flag = true;
+        }
+        pending.extend(parents.remove(&id).unwrap_or_default());
+    }
+    leads
+}
+
+/// An object that lost all its values must not match, or TensorFlow would count it as restored.
+fn cut_off_emptied(graph: &mut Graph, had_values: &[bool]) {
+    let has_values = leading_to_values(graph);
+    let is_emptied = |id: usize| had_values.get(id) == Some(&true) && has_values.get(id) == Some(&false);
+    for node in &mut graph.nodes {
+        node.children.retain(|child| !is_emptied(child.node));
+        node.slots.retain(|slot| !is_emptied(slot.node) && !is_emptied(slot.variable));
+    }
+}
