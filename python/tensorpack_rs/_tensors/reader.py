@@ -7,9 +7,11 @@ import numpy as np
 
 from .. import _native
 from .._common import arguments, dtypes, indexing
-from .._common.arguments import Paths, StorageOptions
+from .._common.arguments import StorageOptions
 from .._common.dtypes import Array
 from .._common.errors import DataLossError, Error, InvalidArgumentError, NotFoundError, OutOfRangeError, brief
+from . import file_objects, object_graph
+from .file_objects import Readable
 
 # A load starts again if a writer replaces its files meanwhile, up to this many times in all.
 _LOAD_ATTEMPTS = 10
@@ -122,6 +124,15 @@ class TensorFile(Mapping[str, Array]):
         return self._reader.metadata() or {}
 
     @property
+    def variable_names(self) -> dict[str, str]:
+        """From each key to TF 2's name for its variable, where the object graph has one."""
+        reader = self._reader
+        if not reader.contains(object_graph.OBJECT_GRAPH):
+            return {}
+        graph = object_graph.variables(reader.describe, reader.read)
+        return {key: name for key, name, _ in sorted(graph) if name and key in self}
+
+    @property
     def elements(self) -> Mapping[str, memoryview]:
         """A package's elements, by name without the prefix. Other formats have none."""
         return _Elements(self)
@@ -147,6 +158,8 @@ class TensorFile(Mapping[str, Array]):
         return f"<{state} {self.format} {self._path!r}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if not self.files:
+            raise TypeError("a file that was opened from a file object cannot be pickled")
         return _reopen, (self._reader.state(), self._reader.storage)
 
 
@@ -185,7 +198,7 @@ class _Elements(Mapping[str, memoryview]):
 
 
 def open(
-    path: Paths,
+    path: Readable,
     *,
     format: str | None = None,
     verify: bool = True,
@@ -195,17 +208,21 @@ def open(
 ) -> TensorFile:
     """Opens a checkpoint, package, frozen graph or safetensors file, whose format its content tells.
 
-    `path` may be any of a checkpoint's files, its prefix, its folder or a SavedModel's, a glob, or
-    a list of V1 files. `verify=False` skips checksums. `mmap=False` uses positional reads, for
-    files that may shrink. `preferred_shard` is the V1 shard to try first.
+    `path` may be any of a checkpoint's files, its prefix, its folder or a SavedModel's, a
+    safetensors index, a glob, a list of shards, or a binary file object, which is read into memory.
+    `verify=False` skips checksums. `mmap=False` uses positional reads, for files that may shrink.
+    `preferred_shard` is the V1 shard to try first.
     """
-    located = arguments.path(path) if arguments.is_path(path) else arguments.paths(path)
+    located = file_objects.resolve(path)
     if preferred_shard is not None:
         preferred_shard = arguments.integer("preferred_shard", preferred_shard, lowest=-1)
     # As in TensorFlow, -1 means no preference.
     if preferred_shard == -1:
         preferred_shard = None
     format = None if format is None else str(format)
+    if isinstance(located, file_objects.Content):
+        name, data = located
+        return TensorFile(_native.Reader.from_bytes(name, data, format=format, verify=bool(verify)))
     reader = _native.Reader(
         located,
         format=format,
@@ -218,7 +235,7 @@ def open(
 
 
 def load(
-    path: Paths,
+    path: Readable,
     names: Iterable[str] | None = None,
     *,
     verify: bool = True,
@@ -231,11 +248,11 @@ def load(
     With `copy=False`, a tensor that could be a view is backed by a private copy-on-write mapping.
     Processes then share its memory until they write, and no write reaches the file or another load.
     """
-    path = path if arguments.is_path(path) else arguments.paths(path)
+    source: Any = file_objects.resolve(path)
     wanted = None if names is None else arguments.names(names)
 
     def load_once() -> dict[str, Array]:
-        with open(path, verify=verify, mmap=mmap, storage_options=storage_options) as file:
+        with open(source, verify=verify, mmap=mmap, storage_options=storage_options) as file:
             keys = None if wanted is None else [file._key(name) for name in wanted]
             return file._reader.load(keys, copy=bool(copy))
 

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict};
 use tensorpack_core::engine::{self, Plan};
 use tensorpack_core::formats::Format;
@@ -90,6 +91,22 @@ impl Reader {
         let format = format.map(Format::from_name).transpose()?;
         let options = OpenOptions { format, preferred_shard, read: ReadOptions { verify, mmap }, storage };
         Ok(Self::wrapping(detached(py, || open::open(&given, &options))?, &options.storage))
+    }
+
+    /// Reading `content` calls no Python, since a `bytes` object never changes.
+    #[staticmethod]
+    #[pyo3(signature = (name, content, *, format, verify))]
+    fn from_bytes(
+        py: Python,
+        name: PathBuf,
+        content: PyBackedBytes,
+        format: Option<&str>,
+        verify: bool,
+    ) -> Result<Self> {
+        let format = format.map(Format::from_name).transpose()?;
+        let reader =
+            detached(py, || open::open_bytes(&name, content, format, ReadOptions { verify, mmap: false }))?;
+        Ok(Self::wrapping(reader, &StorageOptions::default()))
     }
 
     fn state(&self) -> State {

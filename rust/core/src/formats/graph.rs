@@ -70,6 +70,10 @@ impl<'a> Node<'a> {
         self.op == CONST
     }
 
+    pub fn is_variable(&self) -> bool {
+        matches!(self.op, b"VarHandleOp" | b"VariableV2" | b"Variable")
+    }
+
     pub fn is_mapped_constant(&self) -> bool {
         self.op == MAPPED_CONST
     }
@@ -157,33 +161,45 @@ pub fn constants(graph: &Stored, elements: &BTreeMap<String, Stored>) -> Result<
         graph.size()
     );
     let bytes = graph.bytes(true)?;
-    let budget = MAX_EXPANSION_BYTES.saturating_add(graph.source.size()?.saturating_mul(8));
-    let mut parser = Parser { graph, bytes: &bytes, elements, budget, used_elements: Vec::new() };
+    let mut parser = Parser::new(graph, &bytes, elements)?;
     let mut entries = Vec::new();
     for node in wire::repeated(&bytes, NODE) {
-        interrupt::check()?;
-        let node = Node::parse(node?)?;
-        if node.is_inline_constant() || node.is_mapped_constant() {
-            // An entry takes about this many bytes of a header that was not compressed.
-            graph.source.require_plausible_metadata(32 * entries.len() as u64)?;
-            let name = node.name()?;
-            let entry = if node.is_inline_constant() { parser.inline(&node) } else { parser.mapped(&node) };
-            entries.push(entry.in_tensor(&name)?);
-        }
+        entries.extend(parser.constant(&Node::parse(node?)?)?);
     }
     Ok((entries, parser.used_elements))
 }
 
-struct Parser<'a> {
+pub(super) struct Parser<'a> {
     graph: &'a Stored,
     bytes: &'a [u8],
     elements: &'a BTreeMap<String, Stored>,
     /// The bytes that further constants may take in memory.
     budget: u64,
     used_elements: Vec<String>,
+    constants_seen: u64,
 }
 
-impl Parser<'_> {
+impl<'a> Parser<'a> {
+    /// `bytes` are those of `graph`, and hold every node that will be passed.
+    pub fn new(graph: &'a Stored, bytes: &'a [u8], elements: &'a BTreeMap<String, Stored>) -> Result<Self> {
+        let budget = MAX_EXPANSION_BYTES.saturating_add(graph.source.size()?.saturating_mul(8));
+        Ok(Self { graph, bytes, elements, budget, used_elements: Vec::new(), constants_seen: 0 })
+    }
+
+    /// The node's value, if it is a constant.
+    pub fn constant(&mut self, node: &Node) -> Result<Option<Entry>> {
+        interrupt::check()?;
+        if !node.is_inline_constant() && !node.is_mapped_constant() {
+            return Ok(None);
+        }
+        // An entry takes about this many bytes of a header that was not compressed.
+        self.graph.source.require_plausible_metadata(32 * self.constants_seen)?;
+        self.constants_seen += 1;
+        let name = node.name()?;
+        let entry = if node.is_inline_constant() { self.inline(node) } else { self.mapped(node) };
+        entry.in_tensor(&name).map(Some)
+    }
+
     fn inline(&mut self, node: &Node) -> Result<Entry> {
         let Some(tensor) = wire::last(node.attribute("value")?, VALUE_TENSOR)? else {
             return Err(err!(DataLoss, "its value is no tensor"));

@@ -7,6 +7,7 @@ mod item;
 pub mod object_graph;
 pub mod package;
 pub mod safetensors;
+pub mod saved_model;
 mod slices;
 pub mod state_file;
 pub mod v1;

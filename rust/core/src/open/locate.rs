@@ -5,11 +5,14 @@ use super::safetensors_set;
 use super::target::{Target, only};
 use crate::formats::file_names::{self, Shard};
 use crate::formats::safetensors::names;
-use crate::formats::{Format, state_file};
+use crate::formats::{Format, object_graph, saved_model, state_file, v2};
 use crate::io::{Listing, fetch};
 use crate::store::Location;
 use crate::table::has_magic;
 use crate::{Cause, Context, Error, Kind, Result};
+
+/// An index that lists only an object graph is smaller than this.
+const BARE_INDEX_BYTES: u64 = 512;
 
 #[derive(Clone, Copy)]
 pub struct Search<'a> {
@@ -153,14 +156,54 @@ impl<'a> Search<'a> {
         if let Some(prefix) = file.without_extension("meta") {
             return self.named(&prefix);
         }
-        if file.name() == "saved_model.pb" || file.name() == "saved_model.pbtxt" {
-            return self.saved_model(&file.folder());
+        if ![saved_model::FILE_NAME, "saved_model.pbtxt", "tfhub_module.pb"]
+            .iter()
+            .any(|name| file.name() == *name)
+        {
+            return Ok(None);
         }
-        Ok(None)
+        let folder = file.folder();
+        if let Some(variables) = self.saved_model(&folder)? {
+            return Ok(Some(variables));
+        }
+        let prefix = variables_prefix(&folder);
+        if !self.listing.is_file(&file_names::index(&prefix))? && self.has_lost_index(&prefix)? {
+            return Err(self.no_index(&prefix)?);
+        }
+        self.constants(&folder)
     }
 
+    /// A SavedModel's variables, unless it has none and its constants can be read instead.
     pub fn saved_model(&self, folder: &Location) -> Result<Option<Target>> {
-        self.named(&folder.join("variables").join("variables"))
+        let Some(variables) = self.named(&variables_prefix(folder))? else { return Ok(None) };
+        let is_bare = variables.format == Format::V2 && self.has_no_variables(&variables.location)?;
+        if is_bare && self.constants(folder)?.is_some() {
+            return Ok(None);
+        }
+        Ok(Some(variables))
+    }
+
+    fn constants(&self, folder: &Location) -> Result<Option<Target>> {
+        let file = folder.join(saved_model::FILE_NAME);
+        let is_there = self.allows(Format::Graph) && self.listing.is_file(&file)?;
+        Ok(is_there.then(|| Target::single(Format::Graph, &file)))
+    }
+
+    fn has_no_variables(&self, prefix: &Location) -> Result<bool> {
+        let index = self.listing.source(&file_names::index(prefix))?;
+        if index.stored_size() > BARE_INDEX_BYTES {
+            return Ok(false);
+        }
+        let shards =
+            |count| self.listing.shards(&file_names::all_shards(&file_names::data_base(prefix), count));
+        match v2::read(&index, shards) {
+            Ok(catalog) => {
+                Ok(catalog.all().is_ok_and(|all| all.iter().all(|entry| entry.name == object_graph::KEY)))
+            }
+            // Opening the bundle reports the damage.
+            Err(error) if error.is_about_content() => Ok(false),
+            Err(error) => Err(error),
+        }
     }
 
     /// A checkpoint that is gone is an error with the cause `StaleStateFile` or `MissingFile`.
@@ -227,6 +270,10 @@ impl<'a> Search<'a> {
         let error = err!(DataLoss, "the checkpoint's index is missing; {reason}");
         Ok(error.because(cause).in_file(file_names::index(prefix).path()))
     }
+}
+
+fn variables_prefix(saved_model: &Location) -> Location {
+    saved_model.join("variables").join("variables")
 }
 
 /// Whether `Search::latest` failed because the checkpoint that it was sent to is gone.

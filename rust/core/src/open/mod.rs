@@ -19,7 +19,7 @@ pub use detect::is_v1;
 pub use inventory::Inventory;
 pub use literal::LiteralReader;
 pub use locate::latest_checkpoint;
-pub use opening::{Given, OpenOptions, open, open_located};
+pub use opening::{Given, OpenOptions, open, open_bytes, open_located};
 pub use private::{PrivateBytes, map_privately};
 pub use reader::{ReadOptions, Reader};
 pub use record_files::{FolderMeans, Labelled, record_files};

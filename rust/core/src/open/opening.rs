@@ -12,7 +12,7 @@ use super::target::{Target, only};
 use crate::catalog::Entry;
 use crate::formats::Format;
 use crate::formats::safetensors::names;
-use crate::io::Listing;
+use crate::io::{Listing, Source};
 use crate::store::{Location, StorageOptions};
 use crate::{Cause, Result};
 
@@ -59,6 +59,34 @@ pub fn open_located(location: &Location, options: ReadOptions) -> Result<Reader>
             None => Err(search.nothing_at(location)?),
         }
     })
+}
+
+/// Opens the content of one file. `name` is what messages call it.
+pub fn open_bytes(
+    name: &Path,
+    content: impl AsRef<[u8]> + Send + Sync + 'static,
+    wanted: Option<Format>,
+    options: ReadOptions,
+) -> Result<Reader> {
+    let size = content.as_ref().len() as u64;
+    let source = Source::derived(name, size, move || {
+        let mut copy = Vec::new();
+        copy.try_reserve_exact(content.as_ref().len())?;
+        copy.extend_from_slice(content.as_ref());
+        Ok(copy)
+    });
+    let format = match detect(&source, wanted)? {
+        Content::Tensors(Format::V2) | Content::State => {
+            return Err(
+                err!(Format, "this is one of a checkpoint's several files: pass its path").in_file(name)
+            );
+        }
+        Content::Tensors(format) => format,
+    };
+    if let Some(wanted) = wanted.filter(|&wanted| wanted != format) {
+        return Err(err!(Format, "it is a {format}, not a {wanted}").in_file(name));
+    }
+    Reader::with_files(format, &Location::temporary_folder()?.join(name), vec![source], None, options)
 }
 
 /// Files are of one save if all are still in place after all have been seen.

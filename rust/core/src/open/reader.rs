@@ -11,7 +11,7 @@ use super::target::Target;
 use crate::catalog::{Catalog, Entry};
 use crate::engine::{self, Plan, Verify};
 use crate::formats::safetensors::names::{self, Numbered};
-use crate::formats::{Format, file_names, graph, package, safetensors, v1, v2};
+use crate::formats::{Format, file_names, graph, package, safetensors, saved_model, v1, v2};
 use crate::io::{Bytes, Listing, Source, fetch};
 use crate::memory::zeroed;
 use crate::store::{Location, changed};
@@ -112,6 +112,7 @@ impl Reader {
             Format::V1 => return v1::read(&unpacked_shards(files)?),
             Format::V2 => return v2::read(first, |_| Ok(rest.to_vec())),
             Format::Package => package::read,
+            Format::Graph if self.location.name() == saved_model::FILE_NAME => saved_model::read,
             Format::Graph => graph::read,
             Format::Safetensors if is_index(first) => return read_set(Some(first), rest),
             Format::Safetensors if !rest.is_empty() => return read_set(None, files),
@@ -121,7 +122,11 @@ impl Reader {
     }
 
     pub fn path(&self) -> &Path {
-        self.location.path()
+        match &self.files[..] {
+            // Bytes in memory have a name, but no location.
+            [only] if only.location().is_none() => only.path(),
+            _ => self.location.path(),
+        }
     }
 
     /// Whether this is one safetensors file whose name says that it is one of several.
