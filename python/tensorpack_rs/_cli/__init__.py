@@ -23,7 +23,8 @@ examples:
   tensorpack-rs diff model.ckpt model.safetensors
   tensorpack-rs records 'train-*.tfrecord'
 
-A PATH may be any of a checkpoint's files, its prefix, its folder or a SavedModel.
+A PATH may be any of a checkpoint's files, its prefix, its folder, a SavedModel,
+or the folder or index of sharded safetensors.
 The exit code is 0 for success, 1 for damage or a difference, and 2 for a wrong
 call or an unreadable path."""
 

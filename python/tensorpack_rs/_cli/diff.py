@@ -11,7 +11,7 @@ import numpy as np
 from .._common import dtypes
 from .._common.dtypes import Array
 from .._common.errors import InvalidArgumentError
-from .._convert.opening import open_source
+from .._convert.opening import notices, open_source
 from .._convert.source import Source
 from .._convert.training import VALUE_SUFFIX
 from .._tensors.items import runs
@@ -62,6 +62,8 @@ def run(arguments: argparse.Namespace) -> int:
         output.print_json(result)
     else:
         _show(result)
+    for notice in [*notices(a), *notices(b)]:
+        output.note(notice, is_json=arguments.json)
     return output.SUCCESS if result["equal"] else output.DAMAGED
 
 

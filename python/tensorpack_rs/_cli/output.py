@@ -3,8 +3,9 @@
 import contextlib
 import json
 import math
+import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from .._common.errors import printable
@@ -23,6 +24,26 @@ _UNITS = ("B", "kB", "MB", "GB", "TB", "PB")
 
 def say(line: str = "") -> None:
     print(printable(line))
+
+
+def note(message: str, *, is_json: bool) -> None:
+    """JSON is alone in its stream."""
+    print(printable(f"note: {message}"), file=sys.stderr if is_json else sys.stdout)
+
+
+def is_terminal() -> bool:
+    return sys.stdout.isatty()
+
+
+def in_reading_order(names: Iterable[str]) -> list[str]:
+    """On a terminal, `layer_2` comes before `layer_10`. In a pipe the order stays."""
+    return sorted(names, key=_natural_key) if is_terminal() else list(names)
+
+
+def _natural_key(name: str) -> list[tuple[str, int, str]]:
+    # Numbers compare by length and then as text, since `int` refuses very long ones.
+    parts = re.findall(r"([^0-9]*)0*([0-9]*)", name)
+    return [(text, len(digits), digits) for text, digits in parts]
 
 
 def complain(message: str) -> None:
@@ -45,7 +66,7 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]], right: Sequenc
     """`right` names the columns of numbers."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(headings, *cells, strict=True)]
-    if sys.stdout.isatty() and len(rows) <= _MOST_RICH_ROWS:
+    if is_terminal() and len(rows) <= _MOST_RICH_ROWS:
         _rich_tables(headings, cells, widths, right)
     else:
         _plain_table(headings, cells, widths, right)

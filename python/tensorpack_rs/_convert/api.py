@@ -1,15 +1,16 @@
 """The public face of conversion. Its machinery loads on first use."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from .._common.arguments import Path, Paths, StorageOptions
+from .._common.arguments import Path, StorageOptions
+from .._tensors.file_objects import Readable
 from .report import Report
 
 
 def convert(
-    src: Paths,
+    src: Readable,
     dst: Path,
     *,
     format: str | None = None,
@@ -17,9 +18,12 @@ def convert(
     exclude: str | Iterable[str] | None = None,
     rename: Mapping[str, str] | Iterable[tuple[str, str]] | None = None,
     clean_names: bool = False,
+    variable_names: bool = False,
+    transpose: str | Iterable[str | tuple[str, Sequence[int]]] | None = None,
     drop_optimizer: bool = False,
     cast: Any = None,
     shards: int | None = None,
+    max_shard_bytes: int | None = None,
     skip_damaged: bool = False,
     dry_run: bool = False,
     force: bool = False,
@@ -27,8 +31,10 @@ def convert(
 ) -> Report:
     """Copies tensors among V1, V2, packages, safetensors and `.npz`, in memory that does not grow.
 
-    `include` and `exclude` are globs over the source's names. `clean_names` removes TF 2's
-    `/.ATTRIBUTES/VARIABLE_VALUE`, and then each (regex, replacement) of `rename` applies in turn.
+    `include` and `exclude` are globs over the source's names. `variable_names` takes TF 2's names
+    for its variables, `clean_names` removes its `/.ATTRIBUTES/VARIABLE_VALUE`, and then each (regex,
+    replacement) of `rename` applies in turn. `transpose` lists globs, matched as `include` is, or
+    (glob, axes) pairs; without axes it reverses them. `max_shard_bytes` is that of `save`.
     `cast` rounds the float tensors and refuses overflow. `skip_damaged` exports what survives, with
     a `RuntimeWarning` for each loss. An existing `dst` is refused without `force`.
     """
@@ -39,13 +45,14 @@ def convert(
         dst,
         format=format,
         shards=shards,
+        max_shard_bytes=max_shard_bytes,
         force=force,
         skip_damaged=skip_damaged,
         storage_options=storage_options,
     )
     conversion.choose(include, exclude, drop_optimizer)
-    conversion.name(clean_names, rename)
-    conversion.prepare(cast)
+    conversion.name(clean_names, rename, variable_names)
+    conversion.prepare(cast, transpose)
     if not dry_run:
         conversion.write()
     for error in conversion.report.skipped:

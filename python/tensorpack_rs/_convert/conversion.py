@@ -4,6 +4,7 @@ Whatever can be refused without reading the values is refused before `write`.
 """
 
 import errno
+import functools
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -11,15 +12,17 @@ from typing import Any
 
 from .. import _native
 from .._common import arguments, dtypes, values
-from .._common.arguments import Path, Paths, StorageOptions
+from .._common.arguments import Path, StorageOptions
 from .._common.dtypes import Array
 from .._common.errors import DataLossError, InvalidArgumentError, UnimplementedError
-from .._tensors import writer
+from .._tensors import object_graph, writer
+from .._tensors.file_objects import Readable
 from .._tensors.items import Item
-from . import npz, training
+from .._tensors.object_graph import OBJECT_GRAPH
+from . import bookkeeping, npz, opening, training
 from .cast import CASTABLE, Cast
-from .opening import open_source
 from .report import Report
+from .transpose import Rule, Transposed, axes_for, parse_rules
 
 FORMATS = ("checkpoint-v2", "checkpoint-v1", "package", "safetensors", "npz")
 _PACKED_FROM_BYTES = 10000
@@ -28,13 +31,14 @@ _PACKED_FROM_BYTES = 10000
 class Conversion:
     def __init__(
         self,
-        src: Paths,
+        src: Readable,
         dst: Path,
         *,
         format: str | None,
         shards: int | None,
         force: bool,
         skip_damaged: bool,
+        max_shard_bytes: int | None = None,
         storage_options: StorageOptions = None,
     ) -> None:
         self._storage_options = storage_options
@@ -48,15 +52,18 @@ class Conversion:
             )
         self._shards = None if shards is None else writer.shard_count(shards)
         if shards is not None and not self._format.startswith("checkpoint"):
-            raise InvalidArgumentError(f"only checkpoints have shards, and this is a {self._format}")
-        self._source = open_source(src, storage_options)
+            remedy = ": use max_shard_bytes" if self._format == "safetensors" else ""
+            raise InvalidArgumentError(f"only checkpoints have shards, and this is a {self._format}{remedy}")
+        self._max_shard_bytes = writer.shard_limit(self._dst, self._format, max_shard_bytes)
+        self._source = opening.open_source(src, storage_options)
         _require_free(self._target, force)
         self._skip_damaged = skip_damaged
         self._all = self._source.names(complete=not skip_damaged)
         self._variables: dict[str, str] = {}
         self._items: list[Item] = []
         self._is_cast = False
-        self.report = Report(self._format, {}, [], [], [])
+        self._axes: dict[str, tuple[int, ...]] = {}
+        self.report = Report(self._format, {}, [], [], opening.notices(self._source))
         self.elements = 0
         self.on_progress: Callable[[int], object] = lambda _: None
 
@@ -78,6 +85,9 @@ class Conversion:
         include_patterns = arguments.names(include or ())
         if include_patterns:
             wanted = self._matching(include_patterns)
+            # Without the graph, TensorFlow would restore none of the variables that are chosen.
+            if self._follows_graph() and not wanted.isdisjoint(self._variables):
+                wanted.add(OBJECT_GRAPH)
             names = [name for name in names if name in wanted]
         unwanted = self._matching(arguments.names(exclude or ()))
         names = [name for name in names if name not in unwanted]
@@ -86,12 +96,26 @@ class Conversion:
             raise InvalidArgumentError(
                 f"{self._source.path}: the options leave none of its {len(self._all)} tensors"
             )
+        names = self._without_saver_strings(names)
         if drop_optimizer:
             self._note_kept_optimizer_state(names)
         if self._skip_damaged:
             names = self._survivors(names)
         for name in names:
             report.written[name] = name
+
+    def _without_saver_strings(self, names: list[str]) -> list[str]:
+        """Among the constants of any SavedModel are strings, which most formats cannot hold."""
+        is_saved_model = self._source.format == "graphdef" and not self._source.has_graph()
+        if not is_saved_model or self._format.startswith("checkpoint"):
+            return names
+        numbers = [name for name in names if self._source.describe(name)[0] != "string"]
+        if len(numbers) < len(names):
+            count = len(names) - len(numbers)
+            self.report.notices.append(
+                f"left out string constants ({count}), which {self._format} cannot hold"
+            )
+        return numbers
 
     def _note_excluded_weights(self, graph: list[tuple[str, str, bool]], excluded: set[str]) -> None:
         """TF 2 may store a model's weight under a key that goes through the optimizer."""
@@ -144,18 +168,39 @@ class Conversion:
             raise DataLossError(f"no tensor survives: {self.report.skipped[0]}")
         return survivors
 
-    def name(self, clean_names: bool, rename: Mapping[str, str] | Iterable[tuple[str, str]] | None) -> None:
+    def name(
+        self,
+        clean_names: bool,
+        rename: Mapping[str, str] | Iterable[tuple[str, str]] | None,
+        variable_names: bool = False,
+    ) -> None:
         """Decides the name of each tensor in the result."""
         written = self.report.written
         names = [name for name in written if not training.is_bookkeeping(name)]
+        if variable_names:
+            self._use_variable_names(names)
         if clean_names:
             for name in names:
-                written[name] = name.removesuffix(training.VALUE_SUFFIX)
+                written[name] = written[name].removesuffix(training.VALUE_SUFFIX)
         rules = rename.items() if isinstance(rename, Mapping) else rename
         for rule in rules or ():
             self._rename(names, rule)
-        self._leave_out_bookkeeping()
+        bookkeeping.leave_out_unusable(self.report, self._follows_graph())
         self._require_distinct_names()
+
+    def _use_variable_names(self, names: list[str]) -> None:
+        unnamed = []
+        for name in names:
+            if self._variables.get(name):
+                self.report.written[name] = self._variables[name]
+            else:
+                unnamed.append(name)
+        if len(unnamed) == len(names):
+            self.report.notices.append("found no variable names, which only a TF 2 object graph has")
+        elif unnamed:
+            self.report.notices.append(
+                f"kept the keys that have no variable name ({len(unnamed)}), such as {unnamed[0]}"
+            )
 
     def _rename(self, names: list[str], rule: Any) -> None:
         if not isinstance(rule, list | tuple) or len(rule) != 2:
@@ -178,24 +223,6 @@ class Conversion:
     def _has_new_names(self) -> bool:
         return any(name != new for name, new in self.report.written.items())
 
-    def _leave_out_bookkeeping(self) -> None:
-        """TF 2's bookkeeping is of use only in a checkpoint whose keys are unchanged."""
-        if self._has_new_names():
-            reason = "the keys have changed"
-        elif not self._format.startswith("checkpoint"):
-            reason = f"{self._format} holds no strings"
-        else:
-            return
-        left_out = [name for name in self.report.written if training.is_bookkeeping(name)]
-        if not left_out:
-            return
-        for name in left_out:
-            del self.report.written[name]
-        shown = left_out[0]
-        if len(left_out) > 1:
-            shown += f" and {len(left_out) - 1} more"
-        self.report.notices.append(f"left out TF 2's bookkeeping ({shown}): {reason}")
-
     def _require_distinct_names(self) -> None:
         sources: dict[str, str] = {}
         for name, new in self.report.written.items():
@@ -203,35 +230,72 @@ class Conversion:
                 raise InvalidArgumentError(f"{sources[new]!r} and {name!r} would both be named {new!r}")
             sources[new] = name
 
-    def prepare(self, cast: Any) -> None:
+    def prepare(self, cast: Any, transpose: Any = None) -> None:
         """Makes an item of each tensor, and checks that the format can hold it."""
         caster = None if cast is None else Cast(cast)
-        for name, new in self.report.written.items():
+        self._choose_axes(parse_rules(transpose))
+        written = self.report.written
+        if not written and (self._all or self._source.format == "graphdef"):
+            raise InvalidArgumentError("it holds no weights, so there is nothing to write")._at(
+                self._source.path
+            )
+        for name, new in written.items():
             item = self._item(name, new, caster)
             self._check_item(item)
             self._items.append(item)
         self._note_losses()
 
+    def _choose_axes(self, rules: list[Rule]) -> None:
+        matched: dict[str, list[Rule]] = {}
+        for rule in rules:
+            names = self._matching([rule.glob])
+            if names and names.isdisjoint(self.report.written):
+                self.report.notices.append(f"no name that is written matches {rule.glob!r}")
+            for name in sorted(names.intersection(self.report.written)):
+                matched.setdefault(name, []).append(rule)
+        for name, own_rules in matched.items():
+            try:
+                axes = axes_for(own_rules, *self._source.describe(name))
+            except InvalidArgumentError as error:
+                raise error._at(self._source.path, name) from None
+            if list(axes) != sorted(axes):
+                self._axes[name] = axes
+
     def _item(self, name: str, new: str, caster: Cast | None) -> Item:
-        dtype, shape = self._source.describe(name)
+        dtype, stored_shape = self._source.describe(name)
         if dtype not in dtypes.NAMES:
             raise UnimplementedError(f"tensor {name!r} has dtype {dtype}: exclude it")._at(self._source.path)
+        if name == OBJECT_GRAPH and self._follows_graph():
+            return object_graph.as_item(
+                bookkeeping.followed_graph(self._source, self._all, self.report.written)
+            )
+        axes = self._axes.get(name, tuple(range(len(stored_shape))))
+        shape = tuple(stored_shape[axis] for axis in axes)
         if dtype == "string":
-            return Item(new, dtype, tuple(shape), None, values.strings(self._source.read(name)))
+            return Item(new, dtype, shape, None, values.strings(self._source.read(name).transpose(axes)))
         self.elements += math.prod(shape)
         self._source.locate(name)
         if caster is not None and dtype in CASTABLE and dtype != caster.name:
             self._is_cast = True
-            return Item(new, caster.name, tuple(shape), None, self._producer(name, caster))
-        return Item(new, dtype, tuple(shape), None, self._producer(name, None))
+            return Item(new, caster.name, shape, None, self._producer(name, caster))
+        return Item(new, dtype, shape, None, self._producer(name, None))
+
+    def _follows_graph(self) -> bool:
+        return bool(self._variables) and bookkeeping.can_follow(self._source, self._format)
+
+    def _changes_values(self) -> bool:
+        return self._is_cast or bool(self._axes)
 
     def _note_losses(self) -> None:
-        is_whole = not self._is_cast and self._variables.keys() <= self.report.written.keys()
-        if training.OBJECT_GRAPH in self.report.written and not is_whole:
-            notice = (
-                "the object graph is unchanged, so TensorFlow restores only into objects with what is left"
-            )
-            self.report.notices.append(f"{notice} (no optimizer if that was dropped, and the new dtypes)")
+        if OBJECT_GRAPH in self.report.written:
+            if not self._follows_graph() and not self._variables.keys() <= self.report.written.keys():
+                self.report.notices.append(
+                    "the object graph is unchanged, and lists tensors that were left out"
+                )
+            if self._changes_values():
+                self.report.notices.append(
+                    "TensorFlow restores this only into variables of the new dtypes and shapes"
+                )
         if self._source.has_graph() and not self._keeps_graph():
             reason = "its tensors were changed" if self._format == "package" else "only a package holds one"
             self.report.notices.append(f"left out the graph: {reason}")
@@ -250,15 +314,18 @@ class Conversion:
             raise InvalidArgumentError(f"{error}; {remedy} or choose another format")._at(self._dst) from None
 
     def _keeps_graph(self) -> bool:
-        if self._format != "package" or self._is_cast or not self._source.has_graph():
+        if self._format != "package" or self._changes_values() or not self._source.has_graph():
             return False
         return len(self.report.written) == len(self._all) and not self._has_new_names()
 
     def _producer(self, name: str, caster: Cast | None) -> Callable[[int, int], Array]:
         elements = math.prod(self._source.describe(name)[1])
+        read_run: Callable[[int, int], Array] = functools.partial(self._source.read_run, name)
+        if name in self._axes and elements:
+            read_run = Transposed(self._source, name, self._axes[name]).read_run
 
         def produce(start: int, stop: int) -> Array:
-            run = self._source.read_run(name, start, stop)
+            run = read_run(start, stop)
             # Nothing is published before this, and so each byte is read only once.
             if stop == elements:
                 self._source.verify(name)
@@ -285,6 +352,7 @@ class Conversion:
                 self._target.spelling,
                 format=self._format,
                 metadata=metadata,
+                max_shard_bytes=self._max_shard_bytes,
                 storage_options=self._storage_options,
             )
             destination._save(self._items)

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import io
 import math
 import os
 import threading
@@ -22,14 +23,12 @@ from .._tensors.items import Item, runs
 _SUFFIX = ".npy"
 
 
-def is_npz(location: _native.Location) -> bool:
+def is_npz(path: str, file: io.BufferedIOBase) -> bool:
     """Whether a file is a zip archive that is named so, or that holds only arrays."""
-    if not location.is_file():
-        return False
-    is_zip = _native.InputFile(location).read(0, 4) in (b"PK\3\4", b"PK\5\6")
-    if not is_zip or location.path.lower().endswith(".npz"):
+    is_zip = file.read(4) in (b"PK\3\4", b"PK\5\6")
+    if not is_zip or path.lower().endswith(".npz"):
         return is_zip
-    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(files.open_input(location)) as archive:
+    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
         return all(name.endswith(_SUFFIX) for name in archive.namelist())
     return False
 
@@ -39,9 +38,9 @@ class Archive:
 
     format = "npz"
 
-    def __init__(self, location: _native.Location) -> None:
-        self.path = location.path
-        self._file = files.open_input(location)
+    def __init__(self, path: str, file: io.BufferedIOBase) -> None:
+        self.path = path
+        self._file = file
         self._size = self._file.seek(0, os.SEEK_END)
         self.files = [self.path]
         self._lock = threading.Lock()

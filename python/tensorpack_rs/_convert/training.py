@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 
-from .. import _native
+from .._tensors import object_graph
+from .._tensors.object_graph import OBJECT_GRAPH
 from .source import Source
 
-OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 # Our own, in a checkpoint of a nested torch state dict: see `torch/_nesting.py`.
 NESTING = "_TENSORPACK_NESTING"
@@ -48,6 +48,12 @@ def is_bookkeeping(name: str) -> bool:
     return name in (OBJECT_GRAPH, NESTING) or name.endswith("/.ATTRIBUTES/OBJECT_CONFIG_JSON")
 
 
+def value_suffix(key: str) -> str:
+    """The end of a TF 2 key, which tells which value of an object it is. Other names have none."""
+    _, mark, value = key.partition("/.ATTRIBUTES/")
+    return mark + value
+
+
 def is_adam_power(name: str) -> bool:
     """TF 1's two scalars of Adam, which are no slot of any variable."""
     return re.fullmatch(r"(?s)(?:.*/)?beta[12]_power(?:_\d+)?", name) is not None
@@ -55,9 +61,9 @@ def is_adam_power(name: str) -> bool:
 
 def variables(source: Source, names: Collection[str]) -> list[tuple[str, str, bool]]:
     """Each variable of the object graph, if any: its key, its name, and whether it is optimizer state."""
-    if OBJECT_GRAPH not in names or source.describe(OBJECT_GRAPH) != ("string", []):
+    if OBJECT_GRAPH not in names:
         return []
-    return _native.object_graph_variables(source.read(OBJECT_GRAPH).item())
+    return object_graph.variables(source.describe, source.read)
 
 
 def optimizer_state(source: Source, names: Collection[str], graph: list[tuple[str, str, bool]]) -> set[str]:

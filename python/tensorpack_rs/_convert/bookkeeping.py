@@ -1,0 +1,54 @@
+"""Decides what becomes of the tensors that describe the others: TF 2's object graph, and torch's nesting."""
+
+from .. import _native
+from .._tensors.object_graph import OBJECT_GRAPH
+from . import training
+from .report import Report
+from .source import Source
+
+
+def can_follow(source: Source, format: str) -> bool:
+    """Whether a conversion is of the kind that rewrites an object graph."""
+    return source.format == format == "checkpoint-v2"
+
+
+def leave_out_unusable(report: Report, is_followed: bool) -> None:
+    """Takes from the report what would be of no use in the result, with a notice.
+
+    `is_followed` says that the object graph can be rewritten for new keys.
+    """
+    written = report.written
+    renamed = {name: new for name, new in written.items() if name != new}
+    is_checkpoint = report.format.startswith("checkpoint")
+    if training.NESTING in written and (renamed or not is_checkpoint):
+        del written[training.NESTING]
+        reason = "the keys have changed" if renamed else "it is of use only in a checkpoint"
+        report.notices.append(f"left out the nesting of torch's state dict ({training.NESTING}): {reason}")
+    if is_checkpoint and not renamed:
+        return
+
+    left_out = [name for name in written if training.is_bookkeeping(name)]
+    reason = "the keys have changed" if renamed else f"{report.format} holds no strings"
+    if is_followed and OBJECT_GRAPH in left_out:
+        # TensorFlow finds a value by the end of its key.
+        if all(training.value_suffix(name) == training.value_suffix(new) for name, new in renamed.items()):
+            left_out.remove(OBJECT_GRAPH)
+        else:
+            reason += f", and tf.train.Checkpoint restores none that has lost {training.VALUE_SUFFIX}"
+    if not left_out:
+        return
+    for name in left_out:
+        del written[name]
+    shown = left_out[0]
+    if len(left_out) > 1:
+        shown += f" and {len(left_out) - 1} more"
+    report.notices.append(f"left out TF 2's bookkeeping ({shown}): {reason}")
+
+
+def followed_graph(source: Source, names: list[str], written: dict[str, str]) -> bytes:
+    """The source's object graph, for a result in which `names` are as `written`, or are left out."""
+    message: bytes = source.read(OBJECT_GRAPH).item()
+    new_names = {name: written.get(name) for name in names}
+    if all(name == new for name, new in new_names.items()):
+        return message
+    return _native.Writer.follow_object_graph(message, new_names)
