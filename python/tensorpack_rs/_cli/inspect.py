@@ -4,6 +4,7 @@ import argparse
 import math
 import os
 import sys
+import textwrap
 from difflib import get_close_matches
 from typing import Any
 
@@ -11,10 +12,10 @@ import numpy as np
 
 from .._common import dtypes
 from .._common.errors import DataLossError, InvalidArgumentError, UnimplementedError
-from .._convert import training
-from .._convert.opening import open_source
+from .._convert import opening, training
 from .._convert.source import Source
-from . import output, statistics
+from . import listing, output, statistics
+from .listing import Column
 from .output import counted, say
 
 SUMMARY = "list a file's tensors"
@@ -43,7 +44,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    source = open_source(arguments.path)
+    source = opening.open_source(arguments.path)
     # Damage does not stop the listing. The first of it is reported at the end.
     damage: list[DataLossError] = []
     known = source.names(complete=False)
@@ -86,6 +87,11 @@ def run(arguments: argparse.Namespace) -> int:
         output.print_json({**files, "tensors": tensors, "totals": totals})
     else:
         _show(source, tensors, totals, arguments.stats)
+    for notice in opening.notices(source):
+        output.note(notice, is_json=arguments.json)
+    for glob in arguments.globs:
+        if not any(training.matches(glob, name, variables.get(name)) for name in known):
+            output.note(f"no name matches {glob!r}", is_json=arguments.json)
     return output.conclude(damage)
 
 
@@ -150,11 +156,58 @@ def _show_table(tensors: list[dict[str, Any]], has_stats: bool) -> None:
             str(len(tensor["slices"])),
         ]
         if has_stats:
-            stats = tensor.get("stats", {})
-            row += [output.number(stats.get(key)) for key in _STATISTICS]
-            row.append(statistics.sparkline(stats.get("histogram", []), sys.stdout.encoding or ""))
+            row += _statistics_cells(tensor)
         rows.append(row)
     output.table(headings, rows, right=["size", "slices", *_STATISTICS])
+
+
+def _statistics_cells(tensor: dict[str, Any]) -> list[str]:
+    stats = tensor.get("stats", {})
+    cells = [output.number(stats.get(key)) for key in _STATISTICS]
+    cells.append(statistics.sparkline(stats.get("histogram", []), sys.stdout.encoding or ""))
+    return cells
+
+
+def _show_on_terminal(tensors: list[dict[str, Any]], has_stats: bool) -> None:
+    """Variable names and statistics are columns where there is room, and else lines below their row."""
+    by_name = {tensor["name"]: tensor for tensor in tensors}
+    tensors = [by_name[name] for name in output.in_reading_order(by_name)]
+    names = [tensor["name"].removesuffix(training.VALUE_SUFFIX) for tensor in tensors]
+    columns = [
+        Column("name", names),
+        Column("dtype", [tensor["dtype"] for tensor in tensors]),
+        Column("shape", [str(tensor["shape"]) for tensor in tensors]),
+        Column("size", [output.size(tensor["nbytes"]) for tensor in tensors], is_number=True),
+    ]
+    if any(len(tensor["slices"]) > 1 for tensor in tensors):
+        columns.append(Column("slices", [str(len(tensor["slices"])) for tensor in tensors], is_number=True))
+    width = listing.terminal_width()
+    details: list[list[str]] = [[] for _ in tensors]
+
+    variables = Column("variable", [tensor.get("variable", "") for tensor in tensors])
+    if any(variables.cells) and listing.fits([*columns, variables], width):
+        columns.insert(1, variables)
+    else:
+        for lines, name, variable in zip(details, names, variables.cells, strict=True):
+            if variable and variable != name:
+                lines.append(f"= {variable}")
+
+    if has_stats:
+        rows = [_statistics_cells(tensor) for tensor in tensors]
+        extra = []
+        for position, heading in enumerate([*_STATISTICS, "histogram"]):
+            extra.append(Column(heading, [row[position] for row in rows], heading in _STATISTICS))
+        if listing.fits([*columns, *extra], width):
+            columns += extra
+        else:
+            for lines, (*numbers, histogram) in zip(details, rows, strict=True):
+                facts = [f"{key} {text}" for key, text in zip(_STATISTICS, numbers, strict=True) if text]
+                lines.append("  ".join([*facts, histogram]).rstrip())
+
+    listing.show(columns, details, width)
+    if any(name.endswith(training.VALUE_SUFFIX) for name in by_name):
+        say()
+        say(f"Keys are shown without {training.VALUE_SUFFIX}.")
 
 
 def _show(source: Source, tensors: list[dict[str, Any]], totals: dict[str, int], has_stats: bool) -> None:
@@ -163,9 +216,18 @@ def _show(source: Source, tensors: list[dict[str, Any]], totals: dict[str, int],
     if len(files) > _MOST_FILES:
         shown_files += f" and {len(files) - _MOST_FILES} more"
     say(f"format: {source.format}")
-    say(f"files:  {shown_files}")
-    say()
-    _show_table(tensors, has_stats)
+    if output.is_terminal():
+        width = listing.terminal_width()
+        for line in textwrap.wrap(
+            f"files:  {shown_files}", width, subsequent_indent=" " * 8, break_on_hyphens=False
+        ):
+            say(line)
+        say()
+        _show_on_terminal(tensors, has_stats)
+    else:
+        say(f"files:  {shown_files}")
+        say()
+        _show_table(tensors, has_stats)
     say()
     counts = f"{counted(totals['tensors'], 'tensor')}, {counted(totals['elements'], 'element')}"
     say(f"{counts}, {output.size(totals['nbytes'])}")
