@@ -12,7 +12,7 @@ from ._common.errors import (
 )
 from ._common.threads import set_threads
 from ._convert.api import convert
-from ._records.examples import parse_examples
+from ._records.examples import encode_examples, parse_examples
 from ._records.features import Feature
 from ._records.loader import Loader
 from ._records.mix import Mix
@@ -43,6 +43,7 @@ __all__ = [
     "UnimplementedError",
     "Writer",
     "convert",
+    "encode_examples",
     "load",
     "merge_shards",
     "open",

@@ -1,11 +1,14 @@
 from ._stubs.files import InputFile, Location, MemoryStore, OutputFile, Request, inflation_limit, set_threads
 from ._stubs.records import (
+    ArrowStream,
     Cursor,
     Prefetcher,
     RecordFiles,
     Records,
     RecordWriter,
     Schedule,
+    encode_arrow,
+    encode_columns,
     parse_examples,
     survey_examples,
 )
@@ -24,6 +27,7 @@ from ._stubs.tensors import (
 __all__ = [
     "IS_OPTIMIZED",
     "VERSION",
+    "ArrowStream",
     "Cursor",
     "InputFile",
     "Inventory",
@@ -40,6 +44,8 @@ __all__ = [
     "Schedule",
     "Writer",
     "check_item",
+    "encode_arrow",
+    "encode_columns",
     "inflation_limit",
     "latest_checkpoint",
     "merge_shards",

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from .. import _native
 from .._common import arguments
 from .._common.errors import InvalidArgumentError
+from .columns import arrow_stream, is_arrow, of_batch
 from .features import Feature, checked_features, named_columns
 from .inference import inferred_features, is_infer
 
@@ -22,3 +23,10 @@ def parse_examples(
     else:
         wanted = checked_features(features)
     return named_columns(wanted, _native.parse_examples(examples, list(wanted.items())))
+
+
+def encode_examples(columns: Any) -> list[bytes]:
+    """A serialized Example for each row of what `TFRecordWriter.write_batch` takes."""
+    if is_arrow(columns):
+        return _native.encode_arrow(arrow_stream(columns))
+    return _native.encode_columns(*of_batch(columns))

@@ -30,18 +30,25 @@ def values_as(dtype: str, array: Array) -> FeatureValues:
             raise InvalidArgumentError(f"a value is too large for {dtype}") from None
 
 
-def infer(value: Any) -> tuple[str, FeatureValues]:
-    """The kind of feature that holds `value`, and its values."""
+def converted(value: Any, place: str) -> "FeatureValues | None":
+    """The int64, float32 or bytes values that hold `value`, or None for a list of nothing.
+
+    The native encoder calls this for whatever it does not convert itself.
+    """
     if isinstance(value, bytes | bytearray | memoryview):
-        return "bytes", [bytes(value)]
+        return [bytes(value)]
     if isinstance(value, list | tuple) and not value:
-        return "unset", []
-    array = as_array(value)
-    name = dtypes.name_of(array.dtype)
-    if name == "string":
-        kind = "bytes"
-    elif name in dtypes.FLOATS or "complex" in name:
-        kind = "float32"
-    else:
-        kind = "int64"
-    return kind, values_as(kind, array)
+        return None
+    try:
+        array = as_array(value)
+        return values_as(_kind_for(dtypes.name_of(array.dtype)), array)
+    except InvalidArgumentError as error:
+        raise InvalidArgumentError(f"{place}: {error}") from None
+
+
+def _kind_for(dtype: str) -> str:
+    if dtype == "string":
+        return "bytes"
+    if dtype in dtypes.FLOATS or "complex" in dtype:
+        return "float32"
+    return "int64"

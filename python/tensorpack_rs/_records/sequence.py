@@ -71,6 +71,10 @@ class Records(abc.ABC):
         """The records of a slice, an array of integers or a mask, as records of their own. None is read."""
         return Subset(self, _picks(index, self))
 
+    def to_arrow(self) -> _native.ArrowStream:
+        """The records in order, as a stream that pyarrow, Polars and DuckDB can each read anew."""
+        return _native.ArrowStream(self._records)
+
 
 class Subset(Records):
     """Some of the records of another set. It is made by `select`."""

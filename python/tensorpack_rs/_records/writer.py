@@ -7,15 +7,18 @@ from typing import Any
 from .. import _native
 from .._common import arguments
 from .._common.arguments import Path, StorageOptions
-from .._common.errors import InvalidArgumentError, brief
+from .._common.errors import InvalidArgumentError
 from .._common.publishing import Publisher
-from . import feature_values
+from .columns import arrow_stream, is_arrow, of_batch, steps_of
 
 
 class TFRecordWriter(Publisher):
     """Writes a TFRecord file, whose `compression` is None, "gzip" or "zlib".
 
-    `close()` publishes it. An exception in `with`, `abort()` or garbage collection discards it.
+    With `max_bytes` it writes shards `<path>-00000-of-0000N`, none larger unless one record is, and
+    they replace any older shards of `path`. `index_dir` gets the indexes that `TFRecords` looks for.
+    `close()` publishes the files, and `files` then lists them. An exception in `with`, `abort()` or
+    garbage collection discards them.
     """
 
     def __init__(
@@ -24,6 +27,8 @@ class TFRecordWriter(Publisher):
         *,
         compression: str | None = None,
         durable: bool = True,
+        max_bytes: int | None = None,
+        index_dir: Path | None = None,
         storage_options: StorageOptions = None,
     ) -> None:
         target = arguments.location(path, storage_options)
@@ -32,31 +37,61 @@ class TFRecordWriter(Publisher):
             warnings.warn(
                 f'{path!r} will not be compressed: pass compression="gzip"', RuntimeWarning, stacklevel=2
             )
-        self._writer = _native.RecordWriter(target, arguments.compression(compression), bool(durable))
+        self.files: list[str] = []
+        self._writer = _native.RecordWriter(
+            target,
+            compression=arguments.compression(compression),
+            durable=bool(durable),
+            max_bytes=None if max_bytes is None else arguments.integer("max_bytes", max_bytes, lowest=1),
+            index_dir=None if index_dir is None else arguments.location(index_dir, storage_options),
+        )
         super().__init__(path, self._writer.abort)
 
-    def write(self, record: bytes | bytearray | memoryview | Mapping[str, Any]) -> None:
+    def write(
+        self,
+        record: bytes | bytearray | memoryview | Mapping[str, Any],
+        *,
+        sequences: Mapping[str, Any] | None = None,
+    ) -> None:
         """Adds bytes as they are, or a dict as an Example.
 
         In a dict, integers and bools become int64, floats round to float32, text becomes UTF-8, and
-        arrays are flattened.
+        arrays are flattened. With `sequences`, a dict from names to steps, the record is the context
+        of a SequenceExample.
         """
         with self._lock:
             self._require_open()
-            if isinstance(record, bytes | bytearray | memoryview):
-                self._writer.write(bytes(record))
-            elif isinstance(record, Mapping):
-                self._writer.write_example([self._feature(name, value) for name, value in record.items()])
-            else:
-                raise InvalidArgumentError(f"a record is bytes or a dict, not {type(record).__name__}")
+            try:
+                if type(record) is dict or isinstance(record, Mapping):
+                    features = record if type(record) is dict else dict(record.items())
+                    self._writer.write_example(features, None if sequences is None else steps_of(sequences))
+                elif not isinstance(record, bytes | bytearray | memoryview):
+                    raise InvalidArgumentError(f"a record is bytes or a dict, not {type(record).__name__}")
+                elif sequences is not None:
+                    raise InvalidArgumentError("with sequences=, the record is a dict of context features")
+                else:
+                    self._writer.write(bytes(record))
+            except InvalidArgumentError as error:
+                raise self._located(error) from None
 
-    def _feature(self, name: str, value: Any) -> tuple[str, str, feature_values.FeatureValues]:
-        try:
-            name = arguments.name(name)
-            kind, values = feature_values.infer(value)
-            return name, kind, values
-        except InvalidArgumentError as error:
-            raise InvalidArgumentError(f"feature {brief(name)}: {error}")._at(self._path) from None
+    def write_batch(self, columns: Any) -> None:
+        """Adds an Example for each row of a dict of arrays, lists and `Ragged`, or of an Arrow stream.
+
+        Values convert as in `write`, and a None or null leaves the feature out. If a stream fails after
+        its first rows, the writer is discarded.
+        """
+        with self._lock:
+            self._require_open()
+            try:
+                if is_arrow(columns):
+                    self._writer.write_arrow(arrow_stream(columns))
+                else:
+                    self._writer.write_columns(*of_batch(columns))
+            except InvalidArgumentError as error:
+                raise self._located(error) from None
+
+    def _located(self, error: InvalidArgumentError) -> InvalidArgumentError:
+        return error._at(self._path) if error.path is None else error
 
     def _publish(self) -> None:
-        self._writer.finish()
+        self.files = self._writer.finish()

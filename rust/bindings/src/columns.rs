@@ -44,7 +44,7 @@ fn column_to_python<'py>(
     len: usize,
     form: &Form,
 ) -> Result<Bound<'py, PyAny>> {
-    let rows = column.offsets.last().and_then(|offsets| offsets.last()).map_or(len as u64, |&end| end as u64);
+    let rows = column.rows(len) as u64;
     let descr = form.element.bind(py).clone();
     let shape = [&[rows], &form.row_shape[..]].concat();
     let values = match column.values {

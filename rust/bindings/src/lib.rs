@@ -1,9 +1,11 @@
 //! `tensorpack_rs._native`: the core's classes for the Python layer, which alone is public.
 
 mod arrays;
+mod arrow;
 mod call;
 mod columns;
 mod examples;
+mod feature_values;
 mod features;
 mod files;
 mod interpreter;
@@ -51,7 +53,8 @@ mod _native {
 
     #[pymodule_export]
     use super::{
-        examples::{parse_examples, survey_examples},
+        arrow::ArrowStream,
+        examples::{encode_arrow, encode_columns, parse_examples, survey_examples},
         files::{InputFile, OutputFile, PyLocation},
         inflation_limit,
         inventory::Inventory,

@@ -1,53 +1,39 @@
 //! A writer of TFRecord files.
 
+use std::ffi::OsString;
+
 use pyo3::prelude::*;
-use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
+use pyo3::types::{PyCapsule, PyDict};
 use tensorpack_core::err;
 use tensorpack_core::io::Compression;
-use tensorpack_core::records::example::{self, List};
-use tensorpack_core::records::tfrecord::TfRecordWriter;
+use tensorpack_core::records::example::{self, FeatureColumn};
+use tensorpack_core::records::tfrecord::{TfRecordWriter, WriterOptions};
 
-use crate::arrays::Memory;
+use crate::arrow;
 use crate::call::{Result, detached};
+use crate::feature_values::{self, GivenColumn};
 use crate::files::{PyLocation, closed};
 
-/// The values of one feature.
-pub enum FeatureValues {
-    Unset,
-    Bytes(Vec<PyBackedBytes>),
-    Float32(Vec<f32>),
-    Int64(Vec<i64>),
-}
-
-impl FeatureValues {
-    /// `values` is a list of `bytes`, or a contiguous array of that `kind`.
-    pub fn new(kind: &str, values: &Bound<PyAny>) -> Result<Self> {
-        let memory = || Memory::of(values.cast().map_err(PyErr::from)?);
-        Ok(match kind {
-            "bytes" => Self::Bytes(values.extract()?),
-            "float32" => Self::Float32(bytemuck::pod_collect_to_vec(memory()?.as_ref())),
-            "int64" => Self::Int64(bytemuck::pod_collect_to_vec(memory()?.as_ref())),
-            _ => Self::Unset,
-        })
-    }
-
-    fn as_list(&self) -> List<'_> {
-        match self {
-            Self::Unset => List::Unset,
-            Self::Bytes(all) => List::Bytes(all.iter().map(AsRef::as_ref).collect()),
-            Self::Float32(values) => List::Float32(values),
-            Self::Int64(values) => List::Int64(values),
-        }
-    }
-}
-
 #[pyclass(module = "tensorpack_rs._native")]
-pub struct RecordWriter(Option<TfRecordWriter>);
+pub struct RecordWriter {
+    /// Absent once it is finished or discarded.
+    writer: Option<TfRecordWriter>,
+    /// How many records it has begun to write.
+    begun: u64,
+}
 
 #[pymethods]
 impl RecordWriter {
     #[new]
-    fn new(py: Python, target: &PyLocation, compression: &str, durable: bool) -> Result<Self> {
+    #[pyo3(signature = (target, *, compression, durable, max_bytes, index_dir))]
+    fn new(
+        py: Python,
+        target: &PyLocation,
+        compression: &str,
+        durable: bool,
+        max_bytes: Option<u64>,
+        index_dir: Option<&PyLocation>,
+    ) -> Result<Self> {
         let compression = match compression {
             "none" => None,
             "gzip" => Some(Compression::Gzip),
@@ -60,44 +46,76 @@ impl RecordWriter {
                 .into());
             }
         };
-        detached(py, || TfRecordWriter::create(&target.0, compression, durable).map(Some).map(Self))
+        let index_dir = index_dir.map(|folder| folder.0.clone());
+        let options = WriterOptions { compression, durable, max_bytes, index_dir };
+        let writer = detached(py, || TfRecordWriter::create(&target.0, options))?;
+        Ok(Self { writer: Some(writer), begun: 0 })
     }
 
     fn write(&mut self, py: Python, record: &[u8]) -> Result<()> {
-        detached(py, || self.put(record))
+        self.all_or_nothing(py, |this| this.put(record))
     }
 
-    /// Each feature is its name, its kind and its values.
+    /// Each value of `sequences` is a list of steps.
     fn write_example(
         &mut self,
         py: Python,
-        features: Vec<(PyBackedStr, PyBackedStr, Bound<PyAny>)>,
+        features: &Bound<PyDict>,
+        sequences: Option<&Bound<PyDict>>,
     ) -> Result<()> {
-        let values =
-            features.iter().map(|(name, kind, values)| Ok((&**name, FeatureValues::new(kind, values)?)));
-        let values = values.collect::<Result<Vec<_>>>()?;
-        detached(py, || {
-            let lists = values.iter().map(|(name, values)| (*name, values.as_list())).collect();
-            let record = example::try_encode(lists)?;
-            self.put(&record)
+        let mut columns = feature_values::of_record(features, sequences)?;
+        self.all_or_nothing(py, |this| this.put_examples(&mut columns, 1))
+    }
+
+    fn write_columns(&mut self, py: Python, columns: Vec<GivenColumn>, records: usize) -> Result<()> {
+        let mut columns = feature_values::of_batch(columns, records)?;
+        self.all_or_nothing(py, |this| this.put_examples(&mut columns, records))
+    }
+
+    fn write_arrow(&mut self, py: Python, stream: &Bound<PyCapsule>) -> Result<()> {
+        let stream = arrow::take_stream(stream)?;
+        self.all_or_nothing(py, |this| {
+            arrow::for_each_batch(stream, |columns, records| this.put_examples(columns, records))
         })
     }
 
-    fn finish(&mut self, py: Python) -> Result<()> {
-        detached(py, || self.0.take().ok_or_else(aborted)?.finish())
+    /// Gives the paths of the files.
+    fn finish(&mut self, py: Python) -> Result<Vec<OsString>> {
+        let files = detached(py, || self.writer.take().ok_or_else(aborted)?.finish())?;
+        Ok(files.iter().map(|file| file.path().into()).collect())
     }
 
     fn abort(&mut self, py: Python) {
-        let writer = self.0.take();
+        let writer = self.writer.take();
         py.detach(|| drop(writer));
     }
 }
 
 impl RecordWriter {
-    /// A failure may leave part of a record in the file, so it discards the writer.
+    /// Discards the writer if `work` fails after it has begun a record, since part of it would stay.
+    fn all_or_nothing(
+        &mut self,
+        py: Python,
+        work: impl Send + FnOnce(&mut Self) -> tensorpack_core::Result<()>,
+    ) -> Result<()> {
+        let begun_before = self.begun;
+        detached(py, || {
+            let result = work(self);
+            if result.is_err() && self.begun > begun_before {
+                self.writer = None;
+            }
+            result
+        })
+    }
+
+    fn put_examples(&mut self, columns: &mut [FeatureColumn], records: usize) -> tensorpack_core::Result<()> {
+        example::encode_all(columns, records, |record| self.put(record))
+    }
+
+    #[inline]
     fn put(&mut self, record: &[u8]) -> tensorpack_core::Result<()> {
-        let writer = self.0.as_mut().ok_or_else(aborted)?;
-        writer.write(record).inspect_err(|_| self.0 = None)
+        self.begun += 1;
+        self.writer.as_mut().ok_or_else(aborted)?.write(record)
     }
 }
 

@@ -25,6 +25,13 @@ pub enum Values {
     Bytes(Strings),
 }
 
+impl Column {
+    /// How many rows its values make, in a batch of `records` records.
+    pub fn rows(&self, records: usize) -> usize {
+        self.offsets.last().and_then(|offsets| offsets.last()).map_or(records, |&end| end as usize)
+    }
+}
+
 impl Values {
     #[inline]
     pub fn count(&self) -> usize {

@@ -7,6 +7,7 @@
 //! ```
 
 mod blobs;
+mod column;
 mod encode;
 mod encoded;
 mod feature;
@@ -17,7 +18,8 @@ mod spec;
 mod survey;
 
 pub use blobs::{parse_all, survey_all};
-pub use encode::{List, try_encode};
+pub use column::{FeatureColumn, FeatureValues, Presence, Rows};
+pub use encode::encode_all;
 pub use encoded::Encoding;
 pub use feature::Kind;
 pub use parse::{Parser, Schema};

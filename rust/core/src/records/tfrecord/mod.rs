@@ -7,11 +7,13 @@
 mod decoder;
 #[deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
 mod detect;
+mod file_writer;
 #[deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
 mod frame;
 #[deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
 mod index;
 mod index_dir;
+mod publish;
 mod reader;
 #[deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
 mod salvage;
@@ -23,4 +25,4 @@ pub use detect::{detect, has_header_within, is_named_as_records};
 pub use frame::starts_like_records;
 pub use reader::TfRecords;
 pub use sample::sample;
-pub use writer::TfRecordWriter;
+pub use writer::{TfRecordWriter, WriterOptions};

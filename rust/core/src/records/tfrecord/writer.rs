@@ -1,59 +1,91 @@
-//! Writes a TFRecord file, plain or as one compressed stream.
+//! Writes records to one file, or to shards of a bounded size. Nothing appears before `finish`.
 
-use flate2::{Compress, FlushCompress, Status};
-
-use super::frame;
+use super::file_writer::{FileWriter, Finished};
+use super::publish::{Publication, publish_file, publish_shards};
 use crate::Result;
-use crate::io::{Compression, Folder, Output};
-use crate::store::{Condition, Location};
+use crate::formats::file_names::MAX_SHARDS;
+use crate::io::Compression;
+use crate::store::Location;
+use crate::store::local::LocalStore;
+
+pub struct WriterOptions {
+    pub compression: Option<Compression>,
+    pub durable: bool,
+    /// With it the target is the base of shards, none of them larger unless one record is.
+    pub max_bytes: Option<u64>,
+    pub index_dir: Option<Location>,
+}
 
 /// Dropping it discards all that it wrote. After an error it must be dropped.
 pub struct TfRecordWriter {
     target: Location,
-    durable: bool,
-    output: Output,
-    deflater: Option<Compress>,
-    deflated: Vec<u8>,
+    options: WriterOptions,
+    full_shards: Vec<Finished>,
+    file: FileWriter,
 }
 
 impl TfRecordWriter {
-    pub fn create(target: &Location, compression: Option<Compression>, durable: bool) -> Result<Self> {
-        let level = flate2::Compression::default();
-        let deflater = match compression {
-            None => None,
-            Some(Compression::Gzip) => Some(Compress::new_gzip(level, 15)),
-            Some(Compression::Zlib) => Some(Compress::new(level, true)),
-            Some(Compression::Snappy) => {
-                return Err(err!(InvalidArgument, "snappy can be read but not written"));
-            }
-        };
-        let output = Output::create(target, durable)?;
-        Ok(Self { target: target.clone(), durable, output, deflater, deflated: vec![0; 64 << 10] })
-    }
-
-    pub fn write(&mut self, payload: &[u8]) -> Result<()> {
-        frame::put(&mut |bytes| self.pass(bytes, FlushCompress::None), payload)
-    }
-
-    pub fn finish(mut self) -> Result<()> {
-        self.pass(&[], FlushCompress::Finish)?;
-        let staged = self.output.finish()?;
-        Folder::lock(&self.target, self.durable)?.publish(staged, Condition::Always)
-    }
-
-    fn pass(&mut self, mut bytes: &[u8], flush: FlushCompress) -> Result<()> {
-        let Some(deflater) = &mut self.deflater else { return self.output.write(bytes) };
-        while !bytes.is_empty() || flush == FlushCompress::Finish {
-            let read_before = deflater.total_in();
-            let made_before = deflater.total_out();
-            let status =
-                deflater.compress(bytes, &mut self.deflated, flush).expect("the deflater is used rightly");
-            bytes = &bytes[(deflater.total_in() - read_before) as usize..];
-            self.output.write(&self.deflated[..(deflater.total_out() - made_before) as usize])?;
-            if status == Status::StreamEnd {
-                break;
-            }
+    pub fn create(target: &Location, options: WriterOptions) -> Result<Self> {
+        if options.max_bytes.is_some() && target.name().is_empty() {
+            let error = err!(InvalidArgument, "shards need a name to start with, not just a folder");
+            return Err(error.in_file(target.path()));
         }
+        if let Some(folder) = options.index_dir.as_ref().filter(|folder| folder.is_local()) {
+            LocalStore.check_writable(folder.join("index").path())?;
+        }
+        let file = start_file(target, &options, 0)?;
+        Ok(Self { target: target.clone(), options, full_shards: Vec::new(), file })
+    }
+
+    #[inline]
+    pub fn write(&mut self, payload: &[u8]) -> Result<()> {
+        if let Some(max_bytes) = self.options.max_bytes
+            && !self.file.has_room(payload.len() as u64, max_bytes)?
+        {
+            self.next_shard()?;
+        }
+        self.file.write(payload)
+    }
+
+    fn next_shard(&mut self) -> Result<()> {
+        let number = self.full_shards.len() + 1;
+        if number + 1 >= MAX_SHARDS as usize {
+            let error = err!(InvalidArgument, "a set must have under {MAX_SHARDS} shards: raise max_bytes");
+            return Err(error.in_file(self.target.path()));
+        }
+        let next = start_file(&self.target, &self.options, number)?;
+        let full = std::mem::replace(&mut self.file, next);
+        self.full_shards.push(full.finish()?);
         Ok(())
     }
+
+    /// Publishes the files, and says where they are.
+    pub fn finish(mut self) -> Result<Vec<Location>> {
+        let last = self.file.finish()?;
+        let publication = Publication {
+            target: &self.target,
+            durable: self.options.durable,
+            index_dir: self.options.index_dir.as_ref(),
+        };
+        if self.options.max_bytes.is_none() {
+            publish_file(&publication, last)?;
+            return Ok(vec![self.target]);
+        }
+        self.full_shards.push(last);
+        publish_shards(&publication, self.full_shards)
+    }
+}
+
+fn start_file(target: &Location, options: &WriterOptions, number: usize) -> Result<FileWriter> {
+    let create = |place: &Location, durable| {
+        FileWriter::create(place, options.compression, durable, options.index_dir.is_some())
+    };
+    if options.max_bytes.is_none() {
+        return create(target, options.durable);
+    }
+    // A shard's name holds their count. A local file takes its name at the end, but an upload at the start.
+    if target.is_local() {
+        return create(&target.with_suffix(&format!("-{number:05}-of-N")), options.durable);
+    }
+    create(&Location::temporary_folder()?.join("tensorpack-shard"), false)
 }

@@ -1,0 +1,111 @@
+//! Makes finished TFRecord files appear, with their indexes.
+//!
+//! No single step replaces one set of shards with another, so the steps are ordered to leave no whole
+//! set that mixes two saves:
+//!
+//! - Old shards of another count stay until all the new ones are there. If one of those fails, the
+//!   others are taken back.
+//! - Old shards of the same count have the new ones' names. They all go before the first new one comes.
+
+use super::file_writer::Finished;
+use super::index::FileIndex;
+use super::index_dir::{IndexDir, NamedAfter};
+use crate::Result;
+use crate::formats::file_names::{self, Shard};
+use crate::io::{CHUNK_BYTES, Folder, Listing, Output, Source, Staged, Stream};
+use crate::runtime::{parallel, warning};
+use crate::store::{Condition, Location, Status};
+
+const UPLOADS_AT_ONCE: usize = 4;
+
+pub struct Publication<'a> {
+    pub target: &'a Location,
+    pub durable: bool,
+    pub index_dir: Option<&'a Location>,
+}
+
+pub fn publish_file(publication: &Publication, file: Finished) -> Result<()> {
+    let folder = Folder::lock(publication.target, publication.durable)?;
+    folder.publish(file.staged, Condition::Always)?;
+    publication.store_index(publication.target, file.size, file.index.as_ref());
+    Ok(())
+}
+
+pub fn publish_shards(publication: &Publication, shards: Vec<Finished>) -> Result<Vec<Location>> {
+    let base = publication.target;
+    let count = shards.len() as u32;
+    let names = file_names::all_shards(base, count);
+    let at_once = if base.is_local() { 1 } else { UPLOADS_AT_ONCE };
+    let shards = parallel::map_on(at_once, shards.into_iter().zip(&names), |(shard, name), _| {
+        Ok(Finished { staged: bound_for(name, &shard.staged, publication.durable)?, ..shard })
+    })?;
+
+    let folder = Folder::lock(base, publication.durable)?;
+    let listing = Listing::new(false);
+    let has_whole_file = matches!(listing.probe(base)?, Some(Status::File(_)));
+    let old = Shard::list(&listing, base)?;
+    let old_where = |is_wanted: &dyn Fn(u32) -> bool| -> Vec<Location> {
+        old.iter().filter(|shard| is_wanted(shard.count)).map(Shard::location).collect()
+    };
+    // One file replaces another in a single step.
+    if count > 1 {
+        Location::delete_all(&old_where(&|old_count| old_count == count))?;
+        folder.sync()?;
+    }
+    let mut indexes = Vec::new();
+    for (number, shard) in shards.into_iter().enumerate() {
+        if let Err(error) = shard.staged.publish(Condition::Always) {
+            // The first failure is the one to report.
+            let _ = Location::delete_all(&names[..number]);
+            return Err(error);
+        }
+        indexes.push((shard.size, shard.index));
+    }
+    folder.sync()?;
+    Location::delete_all(&old_where(&|old_count| old_count != count))?;
+    folder.sync()?;
+
+    for (name, (size, index)) in names.iter().zip(indexes) {
+        publication.store_index(name, size, index.as_ref());
+    }
+    if has_whole_file {
+        warning::warn(format!(
+            "{base} is still there beside its shards, and a glob or folder would read both"
+        ));
+    }
+    Ok(names)
+}
+
+/// The content of a local file that has not appeared, ready to appear at `name`.
+fn bound_for(name: &Location, local: &Staged, durable: bool) -> Result<Staged> {
+    if name.is_local() {
+        return local.copy(name);
+    }
+    let source = Source::file(&local.temporary_location()?, false)?;
+    let mut stream = Stream::new(&source, None)?;
+    let mut output = Output::create(name, durable)?;
+    loop {
+        let chunk = stream.peek(CHUNK_BYTES)?;
+        let len = chunk.len() as u64;
+        if len == 0 {
+            return output.finish();
+        }
+        output.write(chunk)?;
+        stream.skip(len)?;
+    }
+}
+
+impl Publication<'_> {
+    /// The records are published by now, and a reader can do without their index, so a failure only warns.
+    fn store_index(&self, file: &Location, size: u64, index: Option<&FileIndex>) {
+        let (Some(folder), Some(index)) = (self.index_dir, index) else { return };
+        let store = || {
+            let source = Source::file(file, false)?;
+            ensure!(source.stored_size() == size, DataLoss, "another writer has replaced the file");
+            IndexDir::new(folder).store(index, &source, NamedAfter::Content)
+        };
+        if let Err(error) = store() {
+            warning::warn(format!("{file} was written, but its index was not: {error}"));
+        }
+    }
+}
