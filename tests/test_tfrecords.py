@@ -107,3 +107,15 @@ def test_only_close_publishes(path):
     with pytest.raises(tp.InvalidArgumentError, match="compression"):
         tp.TFRecordWriter(path, compression="auto")
     assert (list(tp.TFRecords(path)), listing(path.parent)) == ([b"old"], ["model"])
+
+
+@pytest.mark.parametrize("payload", [bytes(500), frame(b"inner") * 40, bytes(5 << 20)], ids=len)
+def test_a_large_file_is_indexed_in_parts(payload, path):
+    count = (14 << 20) // len(payload)
+    size = len(frame(payload))
+    path.write_bytes(frame(payload) * count + frame(b"last"))
+    records = tp.TFRecords(path)
+    assert (len(records), records[count - 1], records[-1]) == (count + 1, payload, b"last")
+    flip(path, size * (count // 2))
+    with pytest.raises(tp.DataLossError, match=f"record {count // 2} at offset {size * (count // 2)}"):
+        len(tp.TFRecords(path))

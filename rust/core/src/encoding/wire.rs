@@ -121,6 +121,21 @@ pub fn last(message: &[u8], number: u64) -> Result<Option<&[u8]>, Malformed> {
     Ok(found)
 }
 
+/// Splits off a length-delimited field of this number, which is below 16, if the message starts with one.
+#[inline(always)]
+pub fn split_first(message: &[u8], number: u64) -> Option<(&[u8], &[u8])> {
+    let mut rest = message.strip_prefix(&[(number << 3 | LENGTH_DELIMITED) as u8])?;
+    let len = varint::take(&mut rest)?;
+    rest.split_at_checked(len as usize)
+}
+
+/// Like `split_first`, if that field is all of the message.
+#[inline(always)]
+pub fn only(message: &[u8], number: u64) -> Option<&[u8]> {
+    let (field, rest) = split_first(message, number)?;
+    rest.is_empty().then_some(field)
+}
+
 /// The last varint field of this number, or zero.
 pub fn last_varint(message: &[u8], number: u64) -> Result<u64, Malformed> {
     let mut last = 0;

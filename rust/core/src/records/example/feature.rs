@@ -1,6 +1,6 @@
 //! Decodes one Feature message, by protobuf's rules: runs are joined, and the last kind wins.
 
-use super::layout::{FEATURES, ITEM, KEY, LISTS};
+use super::layout::{FEATURES, ITEM, KEY, LISTS, VALUE};
 use crate::Result;
 use crate::encoding::varint;
 use crate::encoding::wire::{self, Fields, Malformed, Value};
@@ -8,6 +8,9 @@ use crate::io::Bytes;
 use crate::records::batch::Values;
 use crate::records::strings::Strings;
 use crate::runtime::cpu;
+
+/// Packed integers of up to this size are quicker to decode one at a time.
+const SHORT_RUN_BYTES: usize = 10;
 
 /// The type of a feature's values. Each variant's number is its field number in a Feature message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,11 +69,27 @@ pub fn for_each_entry<'a>(
         let (section @ (FEATURES | LISTS), Value::Bytes(map)) = field? else { continue };
         for entry in wire::repeated(map, ITEM) {
             let entry = entry?;
-            let key = wire::last(entry, KEY)?.unwrap_or_default();
+            let key = match usual_entry(entry) {
+                Some((key, _)) => key,
+                None => wire::last(entry, KEY)?.unwrap_or_default(),
+            };
             visit(section == LISTS, key, entry);
         }
     }
     Ok(())
+}
+
+/// The key and the value of a map entry that has just those, in that order, as nearly all have.
+#[inline(always)]
+pub fn usual_entry(entry: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (key, rest) = wire::split_first(entry, KEY)?;
+    Some((key, wire::only(rest, VALUE)?))
+}
+
+/// The one string, or the one run of packed numbers, of a Feature message that holds nothing else.
+#[inline(always)]
+pub fn only_item(feature: &[u8], kind: Kind) -> Option<&[u8]> {
+    wire::only(wire::only(feature, kind as u64)?, ITEM)
 }
 
 /// Appends a feature's values to `out` if it is of kind `wanted`, and returns the kind that it has.
@@ -117,30 +136,42 @@ pub fn decode_any<'a>(
 fn append(list: &[u8], owner: Option<&Bytes>, out: &mut Values) -> Result<(), Unreadable> {
     for field in Fields(list) {
         let (ITEM, value) = field? else { continue };
-        match (&mut *out, value) {
-            (Values::Bytes(out), Value::Bytes(bytes)) => {
-                out.push_from(bytes, owner).map_err(|_| Unreadable::OutOfMemory)?;
-            }
-            (Values::Int64(out), Value::Varint(number)) => {
-                reserve(out, 1)?;
-                out.push(number as i64);
-            }
-            (Values::Int64(out), Value::Bytes(packed)) => {
-                cpu::with_wide_vectors(
-                    #[inline(always)]
-                    || append_packed(packed, out),
-                )?;
-            }
-            (Values::Float32(out), Value::Bytes(bytes) | Value::Fixed(bytes @ [_, _, _, _])) => {
-                let (floats, remainder) = bytes.as_chunks();
-                if !remainder.is_empty() {
-                    return Err(Unreadable::Malformed);
-                }
-                reserve(out, floats.len())?;
-                out.extend(floats.iter().map(|float| f32::from_le_bytes(*float)));
-            }
-            _ => return Err(Unreadable::Malformed),
+        append_item(value, owner, out)?;
+    }
+    Ok(())
+}
+
+#[inline(always)]
+pub fn append_item(item: Value, owner: Option<&Bytes>, out: &mut Values) -> Result<(), Unreadable> {
+    match (out, item) {
+        (Values::Bytes(out), Value::Bytes(bytes)) => {
+            out.push_from(bytes, owner).map_err(|_| Unreadable::OutOfMemory)?;
         }
+        (Values::Int64(out), Value::Varint(number)) => {
+            reserve(out, 1)?;
+            out.push(number as i64);
+        }
+        (Values::Int64(out), Value::Bytes(mut packed)) if packed.len() <= SHORT_RUN_BYTES => {
+            while !packed.is_empty() {
+                reserve(out, 1)?;
+                out.push(varint::take(&mut packed).ok_or(Malformed)? as i64);
+            }
+        }
+        (Values::Int64(out), Value::Bytes(packed)) => {
+            cpu::with_wide_vectors(
+                #[inline(always)]
+                || append_packed(packed, out),
+            )?;
+        }
+        (Values::Float32(out), Value::Bytes(bytes) | Value::Fixed(bytes @ [_, _, _, _])) => {
+            let (floats, remainder) = bytes.as_chunks();
+            if !remainder.is_empty() {
+                return Err(Unreadable::Malformed);
+            }
+            reserve(out, floats.len())?;
+            out.extend(floats.iter().map(|float| f32::from_le_bytes(*float)));
+        }
+        _ => return Err(Unreadable::Malformed),
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use flate2::Decompress;
 use super::feature::{self, Kind, Unreadable};
 use super::layout::{ITEM, VALUE};
 use super::spec::Feature;
-use crate::encoding::wire::{self, Malformed};
+use crate::encoding::wire::{self, Malformed, Value};
 use crate::io::Bytes;
 use crate::records::batch::{Batch, Column, Values};
 use crate::{Error, Result};
@@ -172,7 +172,8 @@ impl<'a> ColumnParser<'a> {
         };
         let parts = wire::repeated(entry.unwrap_or_default(), VALUE);
         if !feature.sequence {
-            return self.append_row(parts, owner);
+            let whole = entry.and_then(feature::usual_entry).map(|(_, message)| message);
+            return self.append_row(whole, parts, owner);
         }
         if entry.is_none() && !feature.shape.is_ragged() && feature.default.is_none() {
             return Err(Mismatch::Missing);
@@ -180,7 +181,7 @@ impl<'a> ColumnParser<'a> {
         let mut steps = 0;
         for list in parts {
             for step in wire::repeated(list?, ITEM) {
-                self.append_row(std::iter::once(step), owner)?;
+                self.append_row(step.clone().ok(), std::iter::once(step), owner)?;
                 steps += 1;
             }
         }
@@ -190,10 +191,12 @@ impl<'a> ColumnParser<'a> {
         Ok(())
     }
 
-    /// Appends the values of a plain feature, or of one step of a feature list.
+    /// Appends the values of a plain feature, or of one step of a feature list. `whole` is its Feature
+    /// message if that is known to come in one part.
     #[inline]
     fn append_row<'p>(
         &mut self,
+        whole: Option<&[u8]>,
         parts: impl Iterator<Item = Result<&'p [u8], Malformed>>,
         owner: Option<&Bytes>,
     ) -> Result<(), Mismatch> {
@@ -201,7 +204,14 @@ impl<'a> ColumnParser<'a> {
         let values = &mut self.column.values;
         let start = values.count();
         let target = if feature.conversion.is_some() { &mut self.stored } else { &mut *values };
-        if let Some(kind) = feature::decode(parts, feature.kind, owner, target)? {
+        let found = match whole.and_then(|message| feature::only_item(message, feature.kind)) {
+            Some(item) => {
+                feature::append_item(Value::Bytes(item), owner, target)?;
+                Some(feature.kind)
+            }
+            None => feature::decode(parts, feature.kind, owner, target)?,
+        };
+        if let Some(kind) = found {
             if kind != feature.kind {
                 return Err(Mismatch::Kind(kind));
             }

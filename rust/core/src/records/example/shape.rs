@@ -12,6 +12,7 @@ pub enum Shape {
 }
 
 impl Shape {
+    #[inline]
     pub fn is_ragged(&self) -> bool {
         !matches!(self, Self::Fixed(_))
     }

@@ -4,6 +4,7 @@ use prost::Message;
 
 use super::detect::in_record;
 use super::frame::{self, OVERHEAD};
+use super::hop;
 use crate::encoding::crc;
 use crate::io::{Source, Stream, inflation_limit};
 use crate::proto::RecordIndex;
@@ -43,6 +44,15 @@ impl FileIndex {
     }
 
     fn hop(&mut self, stream: &mut Stream, with_crcs: bool, most_records: u64) -> Result<()> {
+        // That is all of a file that is in memory, and nothing of any other.
+        let at_hand = stream.peek(0)?;
+        if at_hand.len() as u64 / OVERHEAD < most_records {
+            hop::for_each_end(at_hand, |end| {
+                let trailer = at_hand.get(..end).and_then(<[u8]>::last_chunk).filter(|_| with_crcs);
+                self.push(end as u64, trailer.copied().map(u32::from_le_bytes))
+            })?;
+            stream.skip(self.end())?;
+        }
         while let Some(len) = frame::next_len(stream)? {
             let size = len + OVERHEAD;
             // Each hop waits for memory, so ask for where a later header is if the sizes hold.

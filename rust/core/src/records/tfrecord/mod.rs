@@ -11,6 +11,8 @@ mod file_writer;
 #[deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
 mod frame;
 #[deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
+mod hop;
+#[deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
 mod index;
 mod index_dir;
 mod publish;

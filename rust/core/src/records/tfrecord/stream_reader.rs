@@ -2,14 +2,15 @@
 
 use super::decoder::Decoder;
 use super::detect::in_record;
-use super::frame::{self, OVERHEAD};
+use super::frame;
+use super::hop::record_at;
 use super::salvage::pass_damage;
 use crate::io::Bytes;
 use crate::records::batch::Batch;
 use crate::records::example::Schema;
 use crate::records::file::RecordFile;
 use crate::records::interface::{Progress, STREAM_BYTES, STREAM_RECORDS, Step};
-use crate::runtime::{cpu, parallel};
+use crate::runtime::parallel;
 use crate::{Error, Kind, Result};
 
 /// The most runs that are decoded at once.
@@ -89,16 +90,12 @@ impl StreamReader<'_> {
         let mut ends = vec![end];
         let at_hand = stream.peek(0)?;
         while ends.len() < STREAM_RECORDS && (end as u64) < STREAM_BYTES {
-            let Some(record) = at_hand.get(end..).and_then(first_record) else { break };
+            let Some(record) = record_at(at_hand, end) else { break };
             if self.salvage && frame::verify_payload(record).is_err() {
                 break;
             }
             end += record.len();
             ends.push(end);
-            // Each hop waits for memory, so ask for where a later header is if the sizes hold.
-            if let Some(later) = at_hand.get(end + 8 * record.len()) {
-                cpu::prefetch(later);
-            }
         }
         let bytes = stream.keep(end as u64)?;
         let run = Run { bytes, ends, first_record: progress.record, offset: stream.position() };
@@ -122,13 +119,6 @@ impl StreamReader<'_> {
         }
         (decoder.finish(), None)
     }
-}
-
-/// The record that `bytes` start with, if it is whole and its header is sound.
-#[inline]
-fn first_record(bytes: &[u8]) -> Option<&[u8]> {
-    let len = frame::parse_header(bytes)?;
-    bytes.get(..(len + OVERHEAD) as usize)
 }
 
 /// Passes `damage`, and adds to it what that cost.

@@ -1,0 +1,78 @@
+//! Finds the records of a mapped file on all cores.
+//!
+//! Each thread guesses that the first sound header in its part starts a record, and hops on from there.
+//! A payload may hold such a header, so a part counts only if the part before it ends exactly there.
+
+use std::ops::Range;
+
+use super::frame::{self, HEADER, OVERHEAD};
+use crate::Result;
+use crate::runtime::{cpu, interrupt, parallel};
+
+const MIN_PART_BYTES: u64 = 4 << 20;
+const MAX_PARTS: u64 = 256;
+/// A part with no header within this much has large records, which are few and quick to hop over.
+const SEARCHED_BYTES: usize = 16 << 10;
+
+/// Consecutive whole records with sound headers.
+struct Chain {
+    start: usize,
+    ends: Vec<usize>,
+}
+
+/// Hands `visit` the end of each record, up to the first that is cut or has a damaged header.
+pub fn for_each_end(bytes: &[u8], mut visit: impl FnMut(usize) -> Result<()>) -> Result<()> {
+    let len = bytes.len() as u64;
+    let parts = parallel::chunks(0..len, MIN_PART_BYTES.max(len / MAX_PARTS));
+    let parts: Vec<_> = parts.map(|part| part.start as usize..part.end as usize).collect();
+    let guesses = parallel::map(&parts, len, |part, _| guess(bytes, part))?;
+
+    let mut position = 0;
+    for (part, guess) in parts.iter().zip(guesses) {
+        let chain = match guess {
+            Some(chain) if chain.start == position => chain,
+            _ => follow(bytes, position..part.end)?,
+        };
+        for end in chain.ends {
+            visit(end)?;
+            position = end;
+        }
+    }
+    Ok(())
+}
+
+fn guess(bytes: &[u8], part: &Range<usize>) -> Result<Option<Chain>> {
+    let mut candidates =
+        bytes.get(part.clone()).unwrap_or_default().windows(HEADER as usize).take(SEARCHED_BYTES);
+    // No record has a terabyte, and testing for that is far cheaper than a checksum.
+    let is_header = |bytes: &[u8]| bytes.get(5..8) == Some(&[0; 3]) && frame::parse_header(bytes).is_some();
+    candidates.position(is_header).map(|offset| follow(bytes, part.start + offset..part.end)).transpose()
+}
+
+/// The records that start within `starts`, from its own start on.
+fn follow(bytes: &[u8], starts: Range<usize>) -> Result<Chain> {
+    let mut ends = Vec::new();
+    let mut position = starts.start;
+    while position < starts.end {
+        let Some(record) = record_at(bytes, position) else { break };
+        position += record.len();
+        ends.try_reserve(1)?;
+        ends.push(position);
+        if ends.len().is_multiple_of(1024) || record.len() > 1 << 20 {
+            interrupt::check()?;
+        }
+    }
+    Ok(Chain { start: starts.start, ends })
+}
+
+/// The record at `position`, if it is whole and its header is sound.
+#[inline]
+pub fn record_at(bytes: &[u8], position: usize) -> Option<&[u8]> {
+    let rest = bytes.get(position..)?;
+    let size = (frame::parse_header(rest)? + OVERHEAD) as usize;
+    // Each hop waits for memory, so ask for where a later header is if the sizes hold.
+    if let Some(later) = rest.get(size.saturating_mul(8).saturating_sub(32)..) {
+        later.iter().step_by(64).take(2).for_each(cpu::prefetch);
+    }
+    rest.get(..size)
+}
