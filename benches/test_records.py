@@ -4,6 +4,7 @@ Each lane hands its batches to `consume`, which keeps one number a record for th
 """
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 
@@ -63,18 +64,104 @@ def measure_examples(measure, work, lane, files, features, columns, batch_size, 
     measure(work, lane, lambda: consume(batches(), lambda batch: batch["label"]), check)
 
 
-@pytest.mark.parametrize("lane", ["tf.data", "ours"])
-@pytest.mark.parametrize("compression", ["", "GZIP"])
-def test_examples(measure, folder, lane, compression):
+def token_columns():
     random = np.random.default_rng(0)
     columns = {
         "ids": random.integers(50_000, size=(COUNT, 128)),
         "floats": random.random((COUNT, 32), np.float32),
     }
     columns["label"] = np.arange(COUNT)
+    return columns
+
+
+@pytest.mark.parametrize("lane", ["tf.data", "ours"])
+@pytest.mark.parametrize("compression", ["", "GZIP"])
+def test_examples(measure, folder, lane, compression):
+    columns = token_columns()
     files = write_examples(folder, f"tokens{compression}", columns, 8 if compression else 1, compression)
     work = "Examples in 8 gzip shards" if compression else "Examples"
     measure_examples(measure, work, lane, files, FEATURES, columns, 256, compression)
+
+
+@pytest.mark.parametrize("lane", ["plain Loader", "ours Mix", "ours select"])
+def test_mixes_and_subsets(measure, folder, lane):
+    """Each lane shuffles all the records, so that they do the same work."""
+    files = write_examples(folder, "halves", token_columns(), 2)
+    picks = np.random.default_rng(0).permutation(COUNT)
+    records = {
+        "plain Loader": lambda: tp.TFRecords(files, FEATURES),
+        "ours Mix": lambda: tp.Mix([tp.TFRecords(file, FEATURES) for file in files], [1, 1]),
+        "ours select": lambda: tp.TFRecords(files, FEATURES).select(picks),
+    }[lane]
+
+    def run():
+        return consume(tp.Loader(records(), 256, shuffle=True), lambda batch: batch["label"])
+
+    def check(result):
+        assert np.array_equal(np.sort(result[0]), np.arange(COUNT))
+
+    measure("shuffled epoch of Examples", lane, run, check)
+
+
+@pytest.mark.parametrize("lane", ["plain Loader", "ours to_arrow"])
+def test_to_arrow(measure, folder, lane):
+    files = write_examples(folder, "tokens", token_columns())
+
+    def run():
+        records = tp.TFRecords(files, FEATURES)
+        if lane == "plain Loader":
+            return consume(tp.Loader(records, 256), lambda batch: batch["label"])
+        batches = pa.RecordBatchReader.from_stream(records.to_arrow())
+        return consume(batches, lambda batch: batch["label"].to_numpy())
+
+    def check(result):
+        assert np.array_equal(result[0], np.arange(COUNT))
+
+    measure("Examples as Arrow", lane, run, check)
+
+
+@pytest.mark.parametrize("lane", ["TensorFlow", "ours dicts", "ours write_batch"])
+def test_writing_examples(measure, folder, lane):
+    """TensorFlow's writer does not sync its file, so ours does not either."""
+    random = np.random.default_rng(0)
+    path = folder / "written"
+    columns = {
+        "id": np.arange(COUNT),
+        "label": random.integers(1000, size=COUNT),
+        "weight": random.random(COUNT, np.float32),
+        "vector": random.random((COUNT, 16), np.float32),
+        "name": [b"example-%d" % number for number in range(COUNT)],
+    }
+    listed = [np.asarray(column).tolist() for column in columns.values()]
+    rows = [dict(zip(columns, row, strict=True)) for row in zip(*listed, strict=True)]
+
+    def with_tensorflow():
+        with tf.io.TFRecordWriter(str(path)) as writer:
+            for row in rows:
+                example = tf.train.Example()
+                features = example.features.feature
+                features["id"].int64_list.value.append(row["id"])
+                features["label"].int64_list.value.append(row["label"])
+                features["weight"].float_list.value.append(row["weight"])
+                features["vector"].float_list.value.extend(row["vector"])
+                features["name"].bytes_list.value.append(row["name"])
+                writer.write(example.SerializeToString())
+
+    def as_dicts():
+        with tp.TFRecordWriter(path, durable=False) as writer:
+            for row in rows:
+                writer.write(row)
+
+    def as_batch():
+        with tp.TFRecordWriter(path, durable=False) as writer:
+            writer.write_batch(columns)
+
+    def check(_):
+        written = tp.TFRecords(path, "infer")[:]
+        assert all(written[name].tolist() == column for name, column in zip(columns, listed, strict=True))
+
+    run = {"TensorFlow": with_tensorflow, "ours dicts": as_dicts, "ours write_batch": as_batch}[lane]
+    measure("write Examples", lane, run, check, setup=lambda: path.unlink(missing_ok=True))
 
 
 @pytest.mark.parametrize("lane", ["tf.data", "ours"])
