@@ -8,7 +8,6 @@ import numpy as np
 from .. import _native
 from .._common import arguments
 from .._common.errors import InvalidArgumentError, UnimplementedError, warn
-from .mix import Mix
 from .sampler import SamplerMethod, _Sampler
 from .sequence import Records, checked
 
@@ -202,10 +201,7 @@ class Loader:
         """All that the order depends on, the epoch aside."""
         import hashlib
 
-        numbers = self._counts
-        if isinstance(self._records, Mix):
-            numbers = [*numbers, *self._records._order_numbers()]
-        counts = np.array(numbers, "<u8").tobytes()
+        counts = np.array(self._counts + self._records._records.mix_sizes(), "<u8").tobytes()
 
         return {
             "records": sum(self._counts),

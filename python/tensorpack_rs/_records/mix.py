@@ -42,10 +42,6 @@ class Mix(Records):
     def _batch(self, columns: list[Any]) -> Any:
         return self._sources[0]._batch(columns)
 
-    def _order_numbers(self) -> list[int]:
-        """What a Loader's order depends on, beside the length."""
-        return [*self._shares, *(source._records.count() for source in self._sources)]
-
     @property
     def features(self) -> Any:
         """Those of its sources."""
@@ -74,7 +70,7 @@ def _checked_sources(sources: object) -> list[Any]:
     if not listed:
         raise InvalidArgumentError("the list of sources is empty")
     for number, source in enumerate(listed):
-        if source._records.is_mix():
+        if source._records.mix_sizes():
             raise InvalidArgumentError(f"source {number} is a Mix: list its sources here instead")
         _require_same_content(listed[0]._records.content, source._records.content, number)
     return listed

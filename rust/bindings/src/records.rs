@@ -175,8 +175,9 @@ impl Records {
         Ok(Self { mixture, ..sources[0].get().wrapped_in(py, Arc::new(mix)) })
     }
 
-    fn is_mix(&self) -> bool {
-        self.mixture.is_some()
+    /// The shares and lengths of a mix's sources. Other records have none.
+    fn mix_sizes(&self) -> Vec<u64> {
+        self.mixture.as_ref().map_or_else(Vec::new, |mixture| mixture.sizes())
     }
 
     /// `picks` is a contiguous array of int64, each in range and not negative.

@@ -37,6 +37,12 @@ impl Mixture {
         self.share_starts[self.sources()]
     }
 
+    /// All that the order depends on: each source's share, and then each one's length.
+    pub fn sizes(&self) -> Vec<u64> {
+        let pairs = self.share_starts.windows(2).chain(self.record_starts.windows(2));
+        pairs.map(|pair| pair[1] - pair[0]).collect()
+    }
+
     fn sources(&self) -> usize {
         self.share_starts.len() - 1
     }
