@@ -1,6 +1,7 @@
 """Features that are read as another dtype, as rows, or from arrays in bytes values."""
 
 import pickle
+import sys
 import zlib
 
 import ml_dtypes
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 import tensorpack_rs as tp
-from support import field, shape_field, write_records
+from support import PEAK_MB, field, python, shape_field, write_records
 from tensorpack_rs import Feature, Ragged
 
 
@@ -127,3 +128,14 @@ def test_ragged_rows_and_padding():
         ragged[[4]]
     nested = Ragged(ragged, np.array([0, 1, 4]))
     assert nested[1:].padded(9, length=2, truncate=True).tolist() == [[[9], [3]]]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_compressed_arrays_stream_in_bounded_memory(path):
+    write_records(path, [{"x": zlib.compress(bytes(range(256)) * 2048)}] * 2000)
+    code = f"""
+        records = tp.TFRecords(sys.argv[1], {{"x": tp.Feature("uint8", encoding="zlib")}})
+        assert sum(len(record["x"]) for record in records) == 2000 << 19
+        print({PEAK_MB})
+    """
+    assert int(python(code, path)) < 250

@@ -44,6 +44,11 @@ impl Schema {
         Self { features, lookup }
     }
 
+    /// Whether a batch may be far larger than its records.
+    pub fn expands(&self) -> bool {
+        self.features.iter().any(Feature::expands)
+    }
+
     /// A parser for about this many records.
     pub fn parser(&self, records: usize) -> Parser<'_> {
         let columns = self.features.iter().map(|feature| ColumnParser::new(feature, records)).collect();

@@ -82,6 +82,11 @@ impl Feature {
         usize::from(self.sequence) + usize::from(self.shape.is_ragged())
     }
 
+    /// Whether its values may be far larger than what is stored.
+    pub(super) fn expands(&self) -> bool {
+        matches!(self.conversion, Some(Conversion::Decode(Encoding::Zlib | Encoding::Tensor)))
+    }
+
     fn no_values(&self) -> Values {
         if self.conversion.is_none() || self.dtype == DType::STRING {
             return self.kind.no_values();

@@ -15,6 +15,8 @@ use crate::{Error, Kind, Result};
 
 /// The most runs that are decoded at once.
 const MOST_RUNS: usize = 16;
+/// How much larger than its records a batch of compressed arrays is taken to be.
+const EXPANSION: u64 = 64;
 
 pub struct StreamReader<'a> {
     pub file: &'a RecordFile,
@@ -40,7 +42,9 @@ impl StreamReader<'_> {
         let start = progress.stream.position();
         let mut runs = Vec::new();
         let mut damage = None;
-        while runs.len() < most_runs && progress.stream.position() - start < most_runs as u64 * STREAM_BYTES {
+        while runs.len() < most_runs
+            && progress.stream.position() - start < most_runs as u64 * self.run_bytes()
+        {
             match self.take_run(progress) {
                 Ok(Some(run)) => runs.push(run),
                 Ok(None) => {
@@ -55,7 +59,7 @@ impl StreamReader<'_> {
             }
         }
 
-        let bytes = progress.stream.position() - start;
+        let bytes = (progress.stream.position() - start) * self.expansion();
         let mut steps = Vec::new();
         for (batch, failure) in parallel::map(&runs, bytes, |run, _| Ok(self.decode(run)))? {
             steps.push(Ok(Step::Records(batch)));
@@ -76,6 +80,14 @@ impl StreamReader<'_> {
         Ok(steps)
     }
 
+    fn expansion(&self) -> u64 {
+        if self.schema.is_some_and(Schema::expands) { EXPANSION } else { 1 }
+    }
+
+    fn run_bytes(&self) -> u64 {
+        STREAM_BYTES / self.expansion()
+    }
+
     /// The stream's next record, and those after it that the stream has at hand. After a failure the
     /// stream is still at that record's start.
     fn take_run(&self, progress: &mut Progress) -> Result<Option<Run>> {
@@ -86,10 +98,11 @@ impl StreamReader<'_> {
         if self.salvage {
             frame::verify_payload(first)?;
         }
+        let run_bytes = self.run_bytes();
         let mut end = first.len();
         let mut ends = vec![end];
         let at_hand = stream.peek(0)?;
-        while ends.len() < STREAM_RECORDS && (end as u64) < STREAM_BYTES {
+        while ends.len() < STREAM_RECORDS && (end as u64) < run_bytes {
             let Some(record) = record_at(at_hand, end) else { break };
             if self.salvage && frame::verify_payload(record).is_err() {
                 break;
