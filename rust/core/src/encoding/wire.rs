@@ -157,11 +157,13 @@ pub fn range_in(outer: &[u8], inner: &[u8]) -> Range<usize> {
 }
 
 /// Starts a length-delimited field, whose `len` bytes the caller adds.
+#[inline(always)]
 pub fn put_header(out: &mut Vec<u8>, number: u64, len: u64) {
     varint::put(out, number << 3 | LENGTH_DELIMITED);
     varint::put(out, len);
 }
 
+#[inline]
 pub fn put_bytes(out: &mut Vec<u8>, number: u64, bytes: &[u8]) {
     put_header(out, number, bytes.len() as u64);
     out.extend_from_slice(bytes);
@@ -175,6 +177,7 @@ pub fn field(number: u64, bytes: &[u8]) -> Vec<u8> {
 }
 
 /// The encoded size of a length-delimited field of `len` bytes.
+#[inline]
 pub fn field_len(number: u64, len: u64) -> u64 {
     varint::len(number << 3) + varint::len(len) + len
 }
