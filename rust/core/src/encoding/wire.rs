@@ -121,6 +121,21 @@ pub fn last(message: &[u8], number: u64) -> Result<Option<&[u8]>, Malformed> {
     Ok(found)
 }
 
+/// Splits off a length-delimited field of this number, which is below 16, if the message starts with one.
+#[inline(always)]
+pub fn split_first(message: &[u8], number: u64) -> Option<(&[u8], &[u8])> {
+    let mut rest = message.strip_prefix(&[(number << 3 | LENGTH_DELIMITED) as u8])?;
+    let len = varint::take(&mut rest)?;
+    rest.split_at_checked(len as usize)
+}
+
+/// Like `split_first`, if that field is all of the message.
+#[inline(always)]
+pub fn only(message: &[u8], number: u64) -> Option<&[u8]> {
+    let (field, rest) = split_first(message, number)?;
+    rest.is_empty().then_some(field)
+}
+
 /// The last varint field of this number, or zero.
 pub fn last_varint(message: &[u8], number: u64) -> Result<u64, Malformed> {
     let mut last = 0;
@@ -142,11 +157,13 @@ pub fn range_in(outer: &[u8], inner: &[u8]) -> Range<usize> {
 }
 
 /// Starts a length-delimited field, whose `len` bytes the caller adds.
+#[inline(always)]
 pub fn put_header(out: &mut Vec<u8>, number: u64, len: u64) {
     varint::put(out, number << 3 | LENGTH_DELIMITED);
     varint::put(out, len);
 }
 
+#[inline]
 pub fn put_bytes(out: &mut Vec<u8>, number: u64, bytes: &[u8]) {
     put_header(out, number, bytes.len() as u64);
     out.extend_from_slice(bytes);
@@ -160,6 +177,7 @@ pub fn field(number: u64, bytes: &[u8]) -> Vec<u8> {
 }
 
 /// The encoded size of a length-delimited field of `len` bytes.
+#[inline]
 pub fn field_len(number: u64, len: u64) -> u64 {
     varint::len(number << 3) + varint::len(len) + len
 }

@@ -2,18 +2,21 @@
 
 use super::decoder::Decoder;
 use super::detect::in_record;
-use super::frame::{self, OVERHEAD};
+use super::frame;
+use super::hop::record_at;
 use super::salvage::pass_damage;
 use crate::io::Bytes;
 use crate::records::batch::Batch;
 use crate::records::example::Schema;
 use crate::records::file::RecordFile;
 use crate::records::interface::{Progress, STREAM_BYTES, STREAM_RECORDS, Step};
-use crate::runtime::{cpu, parallel};
+use crate::runtime::parallel;
 use crate::{Error, Kind, Result};
 
 /// The most runs that are decoded at once.
 const MOST_RUNS: usize = 16;
+/// How much larger than its records a batch of compressed arrays is taken to be.
+const EXPANSION: u64 = 64;
 
 pub struct StreamReader<'a> {
     pub file: &'a RecordFile,
@@ -39,7 +42,9 @@ impl StreamReader<'_> {
         let start = progress.stream.position();
         let mut runs = Vec::new();
         let mut damage = None;
-        while runs.len() < most_runs && progress.stream.position() - start < most_runs as u64 * STREAM_BYTES {
+        while runs.len() < most_runs
+            && progress.stream.position() - start < most_runs as u64 * self.run_bytes()
+        {
             match self.take_run(progress) {
                 Ok(Some(run)) => runs.push(run),
                 Ok(None) => {
@@ -54,7 +59,7 @@ impl StreamReader<'_> {
             }
         }
 
-        let bytes = progress.stream.position() - start;
+        let bytes = (progress.stream.position() - start) * self.expansion();
         let mut steps = Vec::new();
         for (batch, failure) in parallel::map(&runs, bytes, |run, _| Ok(self.decode(run)))? {
             steps.push(Ok(Step::Records(batch)));
@@ -75,6 +80,14 @@ impl StreamReader<'_> {
         Ok(steps)
     }
 
+    fn expansion(&self) -> u64 {
+        if self.schema.is_some_and(Schema::expands) { EXPANSION } else { 1 }
+    }
+
+    fn run_bytes(&self) -> u64 {
+        STREAM_BYTES / self.expansion()
+    }
+
     /// The stream's next record, and those after it that the stream has at hand. After a failure the
     /// stream is still at that record's start.
     fn take_run(&self, progress: &mut Progress) -> Result<Option<Run>> {
@@ -85,20 +98,17 @@ impl StreamReader<'_> {
         if self.salvage {
             frame::verify_payload(first)?;
         }
+        let run_bytes = self.run_bytes();
         let mut end = first.len();
         let mut ends = vec![end];
         let at_hand = stream.peek(0)?;
-        while ends.len() < STREAM_RECORDS && (end as u64) < STREAM_BYTES {
-            let Some(record) = at_hand.get(end..).and_then(first_record) else { break };
+        while ends.len() < STREAM_RECORDS && (end as u64) < run_bytes {
+            let Some(record) = record_at(at_hand, end) else { break };
             if self.salvage && frame::verify_payload(record).is_err() {
                 break;
             }
             end += record.len();
             ends.push(end);
-            // Each hop waits for memory, so ask for where a later header is if the sizes hold.
-            if let Some(later) = at_hand.get(end + 8 * record.len()) {
-                cpu::prefetch(later);
-            }
         }
         let bytes = stream.keep(end as u64)?;
         let run = Run { bytes, ends, first_record: progress.record, offset: stream.position() };
@@ -122,13 +132,6 @@ impl StreamReader<'_> {
         }
         (decoder.finish(), None)
     }
-}
-
-/// The record that `bytes` start with, if it is whole and its header is sound.
-#[inline]
-fn first_record(bytes: &[u8]) -> Option<&[u8]> {
-    let len = frame::parse_header(bytes)?;
-    bytes.get(..(len + OVERHEAD) as usize)
 }
 
 /// Passes `damage`, and adds to it what that cost.
