@@ -6,7 +6,7 @@ PYTHON ?= python3
 PEERS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tensorpack_rs/peers
 MICROMAMBA ?= micromamba
 FUZZ_SECONDS ?= 600
-FUZZ_TARGETS = table v1 v2 package graph state_file tfrecord example
+FUZZ_TARGETS = table v1 v2 package safetensors graph state_file tfrecord tfrecord_index example npy
 
 .PHONY: demo test interop bench fuzz packaging build build-peers minio
 

@@ -1,9 +1,13 @@
 """Fills fuzz/corpus/ with the tests' files, in the form that each target takes."""
 
 import hashlib
+import io
 import tempfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
+
+import numpy as np
 
 import tensorpack_rs as tp
 
@@ -28,7 +32,7 @@ def seeds(path: Path) -> Iterator[tuple[str, bytes]]:
         yield from (("example", record) for record in tp.TFRecords(path).salvage())
 
 
-def made() -> Iterator[tuple[str, bytes]]:
+def small_tensor_files() -> Iterator[tuple[str, bytes]]:
     """Small files mutate faster than TensorFlow's."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "small")
@@ -38,11 +42,38 @@ def made() -> Iterator[tuple[str, bytes]]:
         tp.pack_graph(ROOT / "tests/golden/tf-1.15/package-graph/frozen.pb", path, min_bytes=16)
         yield "package", path.read_bytes()
 
+        tp.save(path, {"a": np.ones(4), "b": np.ones(4)}, format="safetensors", max_shard_bytes=32)
+        shard = min(Path(folder).glob("*-of-*")).read_bytes()
+        index = next(Path(folder).glob("*.json")).read_bytes()
+        yield "safetensors", shard
+        yield "safetensors", shard + b"<next>" + index
+
+        tp.save(Path(folder, "objects"), {"model/blocks/0": [1.0], "model/bias": [2.0]}, object_graph=True)
+        yield "graph", tp.load(Path(folder, "objects"))["_CHECKPOINTABLE_OBJECT_GRAPH"].item()
+
+
+def small_record_files() -> Iterator[tuple[str, bytes]]:
+    floats = np.float32([1, 2]).tobytes()
+    # A TensorProto: its dtype, its shape and its content.
+    tensor = b"\x08\x01" + b"\x12\x04\x12\x02\x08\x02" + b"\x22\x08" + floats
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "small")
+        with tp.TFRecordWriter(path, index_dir=folder) as writer:
+            for value in (floats, zlib.compress(floats), tensor):
+                writer.write({"array": value}, sequences={"steps": [value, value]})
+        for record in tp.TFRecords(path):
+            yield "example", record
+        index = next(Path(folder).glob("*.tpindex")).read_bytes()
+        yield "tfrecord_index", path.read_bytes() + b"<next>" + index[:-4]
+    rows = io.BytesIO()
+    np.save(rows, np.ones((2, 2)))
+    yield "npy", rows.getvalue()
+
 
 def main() -> None:
     files = [path for path in (ROOT / "tests/golden").rglob("*") if path.is_file()]
     found = (seed for path in files if path.stat().st_size < MOST_BYTES for seed in seeds(path))
-    for target, content in (*found, *made()):
+    for target, content in (*found, *small_tensor_files(), *small_record_files()):
         folder = ROOT / "fuzz/corpus" / target
         folder.mkdir(parents=True, exist_ok=True)
         (folder / hashlib.sha1(content).hexdigest()).write_bytes(content[:MOST_BYTES])
