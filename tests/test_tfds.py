@@ -13,9 +13,8 @@ from PIL import Image
 
 import tensorpack_rs as tp
 from support import ROOT, python, write_records
-from tensorpack_rs import _native
+from tensorpack_rs import TFDS, _native
 from tensorpack_rs._common import arguments, files
-from tensorpack_rs._records.tfds import TFDS
 
 pytestmark = pytest.mark.filterwarnings("error")
 FOLDERS = ROOT / "tests/tfds"

@@ -1,4 +1,20 @@
-"""Read and write TensorFlow's checkpoints and record files, without TensorFlow."""
+"""Read and write TensorFlow's checkpoints and record files, without TensorFlow.
+
+    import tensorpack_rs as tp
+
+    weights = tp.load("training_folder")           # every tensor, as NumPy arrays
+    tp.save("model.safetensors", weights)          # or a checkpoint, or a package
+    records = tp.TFRecords("shards", "infer")      # len(records), records[7]
+    for batch in tp.Loader(records, 256, shuffle=True):
+        ...
+
+Tensors: `open`, `load`, `save`, `Writer` and `convert`.
+Records: `TFRecords`, `FixedLengthRecords`, `TFDS`, `Mix`, `Loader` and `TFRecordWriter`.
+A path may be a URL, such as "s3://bucket/run". Checksums are verified by default.
+
+`tensorpack_rs.torch` serves PyTorch, and `tensorpack_rs.compat` answers as `tf.train` does.
+In a shell, run `tensorpack-rs --help`.
+"""
 
 from . import _native
 from ._common.errors import (
@@ -12,20 +28,23 @@ from ._common.errors import (
 )
 from ._common.threads import set_threads
 from ._convert.api import convert
+from ._convert.report import Report
 from ._records.examples import encode_examples, parse_examples
 from ._records.features import Feature
 from ._records.loader import Loader
 from ._records.mix import Mix
 from ._records.ragged import Ragged
 from ._records.readers import FixedLengthRecords, TFRecords
+from ._records.tfds import TFDS
 from ._records.writer import TFRecordWriter
 from ._tensors.literal import PackedLiteralReader
-from ._tensors.reader import load, open
+from ._tensors.reader import TensorFile, TensorInfo, load, open
 from ._tensors.writer import Writer, merge_shards, pack_graph, save
 
 __version__ = _native.VERSION
 
 __all__ = [
+    "TFDS",
     "DataLossError",
     "Error",
     "Feature",
@@ -38,8 +57,11 @@ __all__ = [
     "OutOfRangeError",
     "PackedLiteralReader",
     "Ragged",
+    "Report",
     "TFRecordWriter",
     "TFRecords",
+    "TensorFile",
+    "TensorInfo",
     "UnimplementedError",
     "Writer",
     "convert",
