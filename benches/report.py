@@ -17,12 +17,12 @@ COMPARISONS = [
         for peer in [("TensorFlow V2", 4), ("safetensors", 2)]
     ],
     ("load GPT-2", "ours safetensors", "safetensors", None),
+    *[("load GPT-2", f"ours {own}, copy=False", "safetensors", 5) for own in ("V2", "safetensors")],
     ("load GPT-2", "ours V1, mmap=False", "TensorFlow V1", None),
     ("load GPT-2", "ours V2, mmap=False", "TensorFlow V2", None),
-    *[
-        ("load GPT-2 again, in a used heap", "ours V2", peer, None)
-        for peer in ("TensorFlow V2", "safetensors")
-    ],
+    *[("load GPT-2 again, in a used heap", "ours V2", peer, 1) for peer in ("TensorFlow V2", "safetensors")],
+    *[("fill a torch module", own, "safetensors", 1) for own in ("ours V2", "ours safetensors")],
+    *[("fill a torch module", own, "safetensors", None) for own in ("ours load_state_dict", "ours dcp.load")],
     ("save GPT-2", "ours V1", "TensorFlow V1", 10),
     ("save GPT-2", "ours V1", "safetensors", 1),
     *[
@@ -49,9 +49,13 @@ COMPARISONS = [
     *[(f"{verb} strings", "ours V2", "TensorFlow V2", None) for verb in ("load", "save")],
     ("new process", "ours", "import numpy", 1 / 1.25),
     ("new process", "ours", "TensorFlow", None),
-    ("Examples", "ours", "tf.data", 8),
+    ("Examples", "ours", "tf.data", 10),
     ("Examples of 100 kB", "ours", "tf.data", None),
     ("Examples in 8 gzip shards", "ours", "tf.data", None),
+    ("write Examples", "ours dicts", "TensorFlow", 1.5),
+    ("write Examples", "ours write_batch", "TensorFlow", 15),
+    *[("shuffled epoch of Examples", own, "plain Loader", 1 / 1.3) for own in ("ours Mix", "ours select")],
+    ("Examples as Arrow", "ours to_arrow", "plain Loader", 1 / 1.3),
     ("shuffled epoch", "ours", "tf.data", 10),
     ("shuffled epoch", "ours", "np.memmap", 1.3),
     ("token windows", "ours", "np.stack", 10),

@@ -90,6 +90,7 @@ def loader(way, path, tensors):
         "get_tensor": with_reader,
         "load_file": lambda: safetensors.numpy.load_file(path),
         "load": lambda: tp.load(path),
+        "copy=False": lambda: tp.load(path, copy=False),
         "mmap=False": lambda: tp.load(path, mmap=False),
         "views": lambda: dict(tp.open(path)),
         "views, verify=False": lambda: dict(tp.open(path, verify=False)),
