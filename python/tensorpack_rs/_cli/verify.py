@@ -9,7 +9,7 @@ from typing import Any
 from .. import _native
 from .._common import arguments
 from .._common.errors import DataLossError, Error, FormatError
-from .._convert.opening import open_source
+from .._convert.opening import notices, open_source
 from .._convert.source import Source
 from .._records.readers import TFRecords
 from . import output
@@ -49,6 +49,7 @@ class _Verdict:
         self.checked: list[dict[str, Any]] = []
         self.problems: list[dict[str, Any]] = []
         self.passed_over: list[dict[str, str]] = []
+        self.notices: list[str] = []
 
     def add_problem(self, error: Error, otherwise: str = _CHANGED) -> None:
         cause = _EXPLANATIONS.get(error._cause or "", otherwise)
@@ -113,6 +114,8 @@ def run(options: argparse.Namespace) -> int:
         output.print_json(verdict.as_json(shown))
     else:
         _show(shown, verdict)
+    for notice in verdict.notices:
+        output.note(notice, is_json=options.json)
     return output.DAMAGED if verdict.problems else output.SUCCESS
 
 
@@ -132,6 +135,7 @@ def _verify(path: str, verdict: _Verdict) -> None:
         if not verdict.checked and not verdict.problems:
             raise
         return
+    verdict.notices += notices(source)
     verdict.add_tensors(source)
 
 
