@@ -24,7 +24,14 @@ pub fn in_folder(search: Search, folder: &Location) -> Result<Target> {
 }
 
 fn at_or_below(search: Search, folder: &Location, depth: usize) -> Result<Vec<Target>> {
-    let mut entries = search.listing.list(folder, "".as_ref())?;
+    let mut entries = match search.listing.list(folder, "".as_ref()) {
+        // A web server lists nothing, but a SavedModel and a state file have known names.
+        Err(error) if error.is_io(ErrorKind::Unsupported) => {
+            let found = directly_in(search, folder, &[])?;
+            return if found.is_empty() { Err(error) } else { Ok(found) };
+        }
+        listed => listed?,
+    };
     entries.retain(|entry| !is_hidden(entry));
     let mut found = directly_in(search, folder, &entries)?;
     if !found.is_empty() || depth == 0 {
