@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tensorpack_rs as tp
-from support import FORMATS, V1, assert_same, const_node, field, flip, masked_crc, write_bundle
+from support import FORMATS, V1, assert_same, const_node, field, flip, masked_crc, python, write_bundle
 
 W = np.arange(60, dtype=np.float32).reshape(5, 4, 3)
 
@@ -189,3 +189,28 @@ def test_large_results_are_each_their_own(path):
         array.flags.writeable = True
         array -= int(name)
         assert (array == 1).all()
+
+
+def test_repeated_loads_reuse_memory_that_the_system_can_take_back(tmp_path):
+    for value in (1, 2):
+        tensors = {str(n): np.full(5_000_001 + n, value + n, np.float32) for n in range(4)}
+        tp.save(tmp_path / str(value), tensors, durable=False)
+    code = """
+        def held_megabytes():
+            lines = dict(line.split()[:2] for line in open("/proc/self/smaps_rollup"))
+            return (int(lines["Anonymous:"]) - int(lines["LazyFree:"])) // 1000
+
+        before, addresses, kept = held_megabytes(), [], None
+        for value in (1, 2, 1, 2, 1):
+            loaded = tp.load(f"{sys.argv[1]}/{value}")
+            assert all(loaded[name].min() == loaded[name].max() == value + int(name) for name in loaded)
+            addresses.append(loaded["0"].ctypes.data)
+            if len(addresses) == 4:
+                kept = loaded["3"]
+            del loaded
+            assert held_megabytes() - before < (10 if kept is None else 30)
+        assert kept.min() == kept.max() == 5
+        lazy = [line.split()[1] for line in open("/proc/self/smaps_rollup") if "LazyFree" in line]
+        print(addresses[1] == addresses[2] == addresses[3] != addresses[4], int(lazy[0]) > 100_000)
+    """
+    assert python(code, tmp_path) == "True True"

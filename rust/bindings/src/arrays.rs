@@ -115,7 +115,7 @@ impl AsRef<[u8]> for Memory {
     }
 }
 
-/// A new array of zeros, which nothing else refers to until `into_array`.
+/// A new array, which nothing else refers to until `into_array`.
 pub struct NewArray(Memory);
 
 impl NewArray {
@@ -137,10 +137,10 @@ impl NewArray {
         Ok(Self(memory))
     }
 
-    /// `allocation` has the array's size.
+    /// `allocation` has the array's size. The caller must write all of it.
     pub fn in_arena(allocation: Allocation, descr: Descr, shape: &[u64]) -> Result<Self> {
         let (start, len) = allocation.span();
-        // SAFETY: an allocation's bytes are zeros, writable and its own, and stay put while it lives.
+        // SAFETY: an allocation's bytes are writable and its own, and stay put while it lives.
         Memory::of(&unsafe { over(Box::new(allocation), start, len, descr, shape, NPY_ARRAY_WRITEABLE) }?)
             .map(Self)
     }

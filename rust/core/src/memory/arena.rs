@@ -2,86 +2,152 @@
 //!
 //! Allocated one by one, each would start and end in small pages, whose faults take longer than all
 //! the copying. Laid end to end in one mapping, they are huge pages throughout.
+//!
+//! A result is usually unmapped when it is dropped. But new pages cost as much as filling them, so a
+//! program that asks for the same total again gets an arena that is kept for its next load. The pages
+//! of a dropped result then stay mapped, and the system takes them back whenever it needs memory.
 #![allow(unsafe_code)]
 
-use std::mem::ManuallyDrop;
+use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
-use memmap2::MmapMut;
-
-use super::pages::{HUGE_PAGE, advise_huge_pages};
+use super::mapped_pages::MappedPages;
+use crate::runtime::fork::ForkSafe;
 
 /// The largest base page of any supported system, so that no two allocations share one.
 const PAGE: usize = 64 << 10;
+/// Smaller results are left to the allocator.
+const MIN_ALLOCATION_BYTES: usize = 1 << 20;
+/// Below this, the allocator is likely to have used pages at hand, which beat any new ones.
+const MIN_ARENA_BYTES: usize = 32 << 20;
+const REMEMBERED_SIZES: usize = 4;
+/// `weights = load(path)` in a loop uses two arenas in turn.
+const MOST_SPARES: usize = 2;
 
+/// Both oldest first.
+static RECENT_SIZES: ForkSafe<VecDeque<usize>> = ForkSafe::new(VecDeque::new());
+static SPARES: ForkSafe<VecDeque<MappedPages>> = ForkSafe::new(VecDeque::new());
+
+/// The pages that have not been handed out yet.
 pub struct Arena(Pages);
 
-/// A part of an arena that nothing else refers to. Dropping it unmaps it, whatever becomes of the others.
+/// A part of an arena that nothing else refers to. Dropping it frees it, whatever becomes of the others.
 pub struct Allocation {
     pages: Pages,
     len: usize,
 }
 
-/// The sole owner of the mapped pages at these addresses.
-struct Pages(Range<usize>);
+enum Pages {
+    Own(MappedPages),
+    Borrowed(Loan),
+}
+
+/// The sole use of these addresses of a kept mapping.
+struct Loan {
+    mapping: Arc<KeptMapping>,
+    addresses: Range<usize>,
+}
+
+/// Becomes a spare when its last loan ends.
+struct KeptMapping(Option<MappedPages>);
 
 impl Arena {
-    /// Smaller results are left to the allocator.
-    const MIN_ALLOCATION_BYTES: usize = 1 << 20;
-    /// Below this, the allocator is likely to have used pages at hand, which beat any new ones.
-    const MIN_BYTES: usize = 32 << 20;
-
     /// Room for those of `sizes` that are large, if that pays off on this system.
     pub fn for_sizes(sizes: impl Iterator<Item = usize>) -> Option<Self> {
-        let large = sizes.filter(|&size| size >= Self::MIN_ALLOCATION_BYTES);
         let mut count = 0;
         let mut bytes = 0usize;
-        for size in large {
+        for size in sizes.filter(|&size| size >= MIN_ALLOCATION_BYTES) {
             count += 1;
             bytes = bytes.checked_add(size.checked_next_multiple_of(PAGE)?)?;
         }
-        if count < 2 || bytes < Self::MIN_BYTES || !cfg!(target_os = "linux") {
+        if count < 2 || bytes < MIN_ARENA_BYTES {
             return None;
         }
-        let mut mapping = ManuallyDrop::new(MmapMut::map_anon(bytes.checked_add(HUGE_PAGE)?).ok()?);
-        advise_huge_pages(&mut mapping);
-        let start = mapping.as_mut_ptr().expose_provenance();
-        let mut pages = Pages(start..start + mapping.len());
-        drop(pages.take_front(start.next_multiple_of(HUGE_PAGE) - start));
-        Some(Self(pages))
+        let is_repeated = note_size(bytes);
+        let pages = take_spare(bytes).or_else(|| new_pages(bytes))?;
+        if !is_repeated {
+            return Some(Self(Pages::Own(pages)));
+        }
+        let addresses = pages.addresses();
+        Some(Self(Pages::Borrowed(Loan { mapping: Arc::new(KeptMapping(Some(pages))), addresses })))
     }
 
     /// The next `len` bytes, if that is large and they are left.
     pub fn take(&mut self, len: usize) -> Option<Allocation> {
-        let rounded = len.checked_next_multiple_of(PAGE).filter(|_| len >= Self::MIN_ALLOCATION_BYTES)?;
-        Some(Allocation { pages: self.0.take_front(rounded)?, len })
+        let rounded = len.checked_next_multiple_of(PAGE).filter(|_| len >= MIN_ALLOCATION_BYTES)?;
+        let pages = match &mut self.0 {
+            Pages::Own(pages) => Pages::Own(pages.take_front(rounded)?),
+            Pages::Borrowed(loan) => Pages::Borrowed(loan.take_front(rounded)?),
+        };
+        Some(Allocation { pages, len })
     }
 }
 
 impl Allocation {
-    /// Its start and length. It is writable for as long as the allocation lives.
+    /// Its start and length. It is writable for as long as the allocation lives. It may hold an earlier
+    /// result, so each byte must be written before it is read.
     pub fn span(&self) -> (*mut u8, usize) {
-        (std::ptr::with_exposed_provenance_mut(self.pages.0.start), self.len)
+        let start = match &self.pages {
+            Pages::Own(pages) => pages.addresses().start,
+            Pages::Borrowed(loan) => loan.addresses.start,
+        };
+        (std::ptr::with_exposed_provenance_mut(start), self.len)
     }
 }
 
-impl Pages {
-    /// `len` must be whole pages.
+impl Loan {
     fn take_front(&mut self, len: usize) -> Option<Self> {
-        (len <= self.0.len()).then(|| {
-            self.0.start += len;
-            Self(self.0.start - len..self.0.start)
-        })
+        if len > self.addresses.len() {
+            return None;
+        }
+        let start = self.addresses.start;
+        self.addresses.start += len;
+        Some(Self { mapping: self.mapping.clone(), addresses: start..self.addresses.start })
     }
 }
 
-impl Drop for Pages {
+impl Drop for Loan {
     fn drop(&mut self) {
-        #[cfg(target_os = "linux")]
-        if !self.0.is_empty() {
-            // SAFETY: these are whole pages of a mapping that memmap2 never unmaps. `take_front` gives
-            // each page one owner, and whoever has an allocation's pointer keeps the allocation.
-            unsafe { libc::munmap(std::ptr::with_exposed_provenance_mut(self.0.start), self.0.len()) };
-        }
+        let pages = self.mapping.0.as_ref().expect("a mapping outlives its loans");
+        // SAFETY: these whole pages were this loan's alone, and their next user writes before it reads.
+        unsafe { pages.free_lazily(self.addresses.clone()) };
     }
+}
+
+impl Drop for KeptMapping {
+    fn drop(&mut self) {
+        // Unmapped after the lock is let go.
+        let _oldest = SPARES.with(|spares| {
+            spares.extend(self.0.take());
+            if spares.len() > MOST_SPARES { spares.pop_front() } else { None }
+        });
+    }
+}
+
+/// Gives whether a recent arena had this size too.
+fn note_size(bytes: usize) -> bool {
+    RECENT_SIZES.with(|sizes| {
+        let is_repeated = sizes.contains(&bytes);
+        sizes.push_back(bytes);
+        if sizes.len() > REMEMBERED_SIZES {
+            sizes.pop_front();
+        }
+        is_repeated
+    })
+}
+
+fn take_spare(bytes: usize) -> Option<MappedPages> {
+    SPARES.with(|spares| {
+        let position = spares.iter().rposition(|spare| spare.addresses().len() == bytes)?;
+        spares.remove(position)
+    })
+}
+
+fn new_pages(bytes: usize) -> Option<MappedPages> {
+    MappedPages::new(bytes).or_else(|| {
+        // Spares count against a limit on the address space.
+        drop(SPARES.with(std::mem::take));
+        MappedPages::new(bytes)
+    })
 }

@@ -1,6 +1,7 @@
 //! Memory for results and batches.
 
 mod arena;
+mod mapped_pages;
 pub mod pages;
 mod recycle;
 mod zeroed;

@@ -1,0 +1,69 @@
+//! A run of anonymous pages that can be split among owners.
+#![allow(unsafe_code)]
+
+use std::mem::ManuallyDrop;
+use std::ops::Range;
+
+use memmap2::MmapMut;
+
+use super::pages::{HUGE_PAGE, advise_huge_pages};
+
+/// The sole owner of the mapped pages at these addresses. Dropping it unmaps them.
+pub struct MappedPages(Range<usize>);
+
+impl MappedPages {
+    /// `len` bytes, in whole pages, that start at a huge page. Only Linux gives any.
+    pub fn new(len: usize) -> Option<Self> {
+        if !cfg!(target_os = "linux") {
+            return None;
+        }
+        let mut mapping = ManuallyDrop::new(MmapMut::map_anon(len.checked_add(HUGE_PAGE)?).ok()?);
+        advise_huge_pages(&mut mapping);
+        let start = mapping.as_mut_ptr().expose_provenance();
+        let mut all = Self(start..start + mapping.len());
+        drop(all.take_front(start.next_multiple_of(HUGE_PAGE) - start));
+        all.take_front(len)
+    }
+
+    pub fn addresses(&self) -> Range<usize> {
+        self.0.clone()
+    }
+
+    /// `len` must be whole pages.
+    pub fn take_front(&mut self, len: usize) -> Option<Self> {
+        if len > self.0.len() {
+            return None;
+        }
+        let start = self.0.start;
+        self.0.start += len;
+        Some(Self(start..self.0.start))
+    }
+
+    /// Lets the system take these pages whenever it needs memory. A page that is written first stays.
+    ///
+    /// # Safety
+    /// `addresses` must be whole pages of `self`, and nobody may read a byte of them before writing it.
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+    pub unsafe fn free_lazily(&self, addresses: Range<usize>) {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the pages are mapped, and the caller has no more use for their content.
+        unsafe {
+            let start = std::ptr::with_exposed_provenance_mut(addresses.start);
+            // Locked memory and some sandboxes refuse the lazy way.
+            if libc::madvise(start, addresses.len(), libc::MADV_FREE) != 0 {
+                libc::madvise(start, addresses.len(), libc::MADV_DONTNEED);
+            }
+        }
+    }
+}
+
+impl Drop for MappedPages {
+    fn drop(&mut self) {
+        #[cfg(target_os = "linux")]
+        if !self.0.is_empty() {
+            // SAFETY: these are whole pages of a mapping that memmap2 never unmaps. `take_front` gives
+            // each page one owner, and whoever has a pointer into the pages keeps that owner.
+            unsafe { libc::munmap(std::ptr::with_exposed_provenance_mut(self.0.start), self.0.len()) };
+        }
+    }
+}
