@@ -5,6 +5,7 @@ use numpy::{Element, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods}
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+use tensorpack_core::memory::zeroed;
 use tensorpack_core::records::example::{FeatureColumn, FeatureValues, Presence, Rows};
 use tensorpack_core::{Context, err};
 
@@ -60,8 +61,6 @@ pub fn of_batch(given: Vec<GivenColumn>, records: usize) -> Result<Vec<FeatureCo
         }
         let mut values = FeatureValues::default();
         push(&mut values, &all, Place { name: &name, part: None })?;
-        let copied =
-            |level: &Array| -> Result<_> { Ok(bytemuck::pod_collect_to_vec(Memory::of(level)?.as_ref())) };
         let rows = match &offsets[..] {
             [] => Rows::Even(values.count() / records.max(1)),
             [offsets] => Rows::Ragged(copied(offsets)?),
@@ -71,6 +70,13 @@ pub fn of_batch(given: Vec<GivenColumn>, records: usize) -> Result<Vec<FeatureCo
         columns.push(FeatureColumn { name, values, rows, presence: Vec::new() });
     }
     Ok(columns)
+}
+
+fn copied(offsets: &Array) -> Result<Vec<i64>> {
+    let memory = Memory::of(offsets)?;
+    let mut copy = zeroed(offsets.len())?;
+    bytemuck::cast_slice_mut(&mut copy).copy_from_slice(memory.as_ref());
+    Ok(copy)
 }
 
 fn of_rows(name: String, rows: &Bound<PyList>) -> Result<FeatureColumn> {
