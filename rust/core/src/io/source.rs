@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use once_cell::race::OnceBox;
+
 use super::bytes::{Bytes, ReadAt, check_range};
 use super::cache::Slot;
 use super::foreign::{self, Foreign};
@@ -17,6 +19,7 @@ pub struct Source {
     origin: Origin,
     slot: Slot<Handle>,
     was_fetched: AtomicBool,
+    unmapped: OnceBox<Arc<Source>>,
 }
 
 enum Origin {
@@ -37,7 +40,12 @@ enum Origin {
 
 impl Source {
     fn with_origin(origin: Origin) -> Arc<Self> {
-        Arc::new(Self { origin, slot: Slot::default(), was_fetched: AtomicBool::new(false) })
+        Arc::new(Self {
+            origin,
+            slot: Slot::default(),
+            was_fetched: AtomicBool::new(false),
+            unmapped: OnceBox::new(),
+        })
     }
 
     /// This version of a file or, without one, a shard that is missing. Nothing is opened yet.
@@ -191,6 +199,9 @@ impl Source {
     /// Lets the handle close as soon as nobody uses it.
     pub fn release(&self) {
         self.slot.release();
+        if let Some(unmapped) = self.unmapped.get() {
+            unmapped.release();
+        }
     }
 
     pub fn share(&self, range: Range<u64>) -> Result<Bytes> {
@@ -230,6 +241,14 @@ impl Source {
     /// Puts the bytes of a derived source in the cache, where they have been made anyway.
     pub fn adopt(&self, bytes: Vec<u8>) -> Result<()> {
         self.slot.get_or_make(|| Ok(Handle::InMemory(bytes.into()).into_admission())).map(drop)
+    }
+
+    /// The same file, open for positional reads, unless it cannot be opened again.
+    pub(super) fn unmapped(&self) -> Option<&Self> {
+        let Origin::File { location, version, .. } = &self.origin else { return None };
+        let unmapped =
+            self.unmapped.get_or_init(|| Box::new(Self::new(location, Some(version.clone()), false)));
+        unmapped.handle().is_ok().then_some(unmapped)
     }
 
     /// True the first time that it is asked.

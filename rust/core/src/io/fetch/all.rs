@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::advise::advise;
 use super::merge::{Merged, Request, costs_for, in_flight, merge, sorted, total_size};
 use crate::io::bytes::{Bytes, check_range};
+use crate::io::{Source, advice};
 use crate::memory::zeroed;
 use crate::runtime::parallel;
 use crate::{Context, Result};
@@ -63,14 +64,22 @@ pub fn all(requests: &[Request]) -> Result<Fetched> {
     order.sort_by_key(|&position| requests[position].source_key());
     let files = order.chunk_by(|&a, &b| requests[a].source_key() == requests[b].source_key());
 
-    let mut unread = Vec::new();
+    let mut unread = Unread::default();
     for (number, positions) in files.enumerate() {
         let source = requests[positions[0]].source;
         let handle = source.handle()?;
         let Some(bytes) = handle.in_memory() else {
-            unread.extend_from_slice(positions);
+            unread.add(source, positions, requests);
             continue;
         };
+        // A fault on a page that has been evicted reads half a megabyte around it. A read does not.
+        if bytes.is_mapped()
+            && advice::is_cold()
+            && let Some(unmapped) = source.unmapped()
+        {
+            unread.add(unmapped, positions, requests);
+            continue;
+        }
         for &position in positions {
             check_range(&requests[position].range, bytes.len() as u64).in_file(source.path())?;
         }
@@ -81,11 +90,26 @@ pub fn all(requests: &[Request]) -> Result<Fetched> {
             copy_out(bytes, members, &mut fetched)?;
         }
     }
-    if !unread.is_empty() {
-        let unread_requests: Vec<_> = unread.iter().map(|&position| requests[position].clone()).collect();
-        fetched.merge(read(&unread_requests)?, &unread);
+    if !unread.requests.is_empty() {
+        fetched.merge(read(&unread.requests)?, &unread.positions);
     }
     Ok(fetched)
+}
+
+/// The requests that have to be read, and their positions among all.
+#[derive(Default)]
+struct Unread<'a> {
+    requests: Vec<Request<'a>>,
+    positions: Vec<usize>,
+}
+
+impl<'a> Unread<'a> {
+    fn add(&mut self, source: &'a Source, positions: &[usize], all: &[Request]) {
+        for &position in positions {
+            self.requests.push(Request { source, range: all[position].range.clone() });
+            self.positions.push(position);
+        }
+    }
 }
 
 /// Copies the members, so that they do not keep a whole inflated file in memory.
