@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use super::sys;
 use crate::store::interface::{Condition, Upload};
@@ -34,15 +35,20 @@ impl TemporaryFile {
         durable: bool,
         create: impl FnMut(&Path) -> io::Result<Option<File>>,
     ) -> Result<Self> {
-        // The process id keeps forked children, which share a random state, from trying the same names.
-        let prefix = format!(".tensorpack-{}-", std::process::id());
-        let mut builder = tempfile::Builder::new();
-        builder.prefix(&prefix).suffix(".tmp").disable_cleanup(true);
-        let made = builder.make_in(target.parent().unwrap_or(target), create);
-        let (file, path) = made.map_err(|error| Error::io(target, error))?.into_parts();
-        let path = path.to_path_buf();
-        let to_remove = path.clone();
-        let guard = Guard::new(move || drop(fs::remove_file(to_remove)))?;
+        // Guarded before it exists, so that an exit either waits for the file and removes it, or prevents it.
+        let created = Arc::new(OnceLock::<Option<PathBuf>>::new());
+        let to_remove = created.clone();
+        let guard = Guard::new(move || {
+            if let Some(path) = to_remove.get_or_init(|| None) {
+                let _ = fs::remove_file(path);
+            }
+        })?;
+        let mut result = Err(Error::cancelled());
+        created.get_or_init(|| {
+            result = make_beside(target, create);
+            result.as_ref().ok().map(|(_, path)| path.clone())
+        });
+        let (file, path) = result?;
         Ok(Self { file, path, target: target.to_owned(), durable, guard })
     }
 
@@ -53,6 +59,17 @@ impl TemporaryFile {
     fn failed(&self, error: io::Error) -> Error {
         Error::io(&self.target, error)
     }
+}
+
+/// Calls `create` with hidden names in the target's folder, until one is free.
+fn make_beside<T>(target: &Path, create: impl FnMut(&Path) -> io::Result<T>) -> Result<(T, PathBuf)> {
+    // The process id keeps forked children, which share a random state, from trying the same names.
+    let prefix = format!(".tensorpack-{}-", std::process::id());
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(&prefix).suffix(".tmp").disable_cleanup(true);
+    let made = builder.make_in(target.parent().unwrap_or(target), create);
+    let (file, path) = made.map_err(|error| Error::io(target, error))?.into_parts();
+    Ok((file, path.to_path_buf()))
 }
 
 impl Upload for TemporaryFile {
