@@ -11,7 +11,9 @@ import numpy as np
 
 from .._common import arguments
 from .._common.errors import FormatError
-from .._records.features import Feature, Ragged
+from .._records.features import Feature
+from .._records.inference import shape_of
+from .._records.ragged import Ragged
 from .._records.readers import TFRecords
 from . import output
 from .output import counted, say
@@ -79,17 +81,9 @@ def _specs(features: list[dict[str, Any]], examples: int) -> dict[str, Feature]:
     for feature in features:
         is_only_in_other_section_somewhere = uses[feature["name"]] > 1 and feature["records"] < examples
         if len(feature["kinds"]) == 1 and not is_only_in_other_section_somewhere:
-            specs[feature["name"]] = _spec(feature, examples)
+            shape = shape_of(feature["lengths"], is_everywhere=feature["records"] == examples)
+            specs[feature["name"]] = Feature(feature["kinds"][0], shape, sequence=feature["sequence"])
     return specs
-
-
-def _spec(feature: dict[str, Any], examples: int) -> Feature:
-    fewest, most = feature["lengths"]
-    is_fixed = fewest == most > 0 and feature["records"] == examples
-    shape: tuple[int, ...] | None = None
-    if is_fixed:
-        shape = () if most == 1 else (most,)
-    return Feature(feature["kinds"][0], shape, sequence=feature["sequence"])
 
 
 def _literal(name: str) -> str:

@@ -15,7 +15,6 @@ def is_infer(features: object) -> bool:
 
 
 def inferred_features(surveyed: Sequence[Surveyed], examples: int) -> dict[str, Feature]:
-    """A feature has a fixed shape only if every Example has equally many values of it."""
     if not examples:
         raise InvalidArgumentError("there are no records to infer features from")
     features = {}
@@ -26,12 +25,17 @@ def inferred_features(surveyed: Sequence[Surveyed], examples: int) -> dict[str, 
             raise _ambiguous(name, f"holds {' and '.join(kinds)} in different records")
         if name in features:
             raise _ambiguous(name, "is stored both as a plain feature and as a feature list")
-        fewest, most = lengths
-        shape: tuple[int, ...] | None = None
-        if fewest == most > 0 and records == examples:
-            shape = () if most == 1 else (most,)
+        shape = shape_of(lengths, is_everywhere=records == examples)
         features[name] = Feature(kinds[0], shape, sequence=sequence)
     return features
+
+
+def shape_of(lengths: tuple[int, int], is_everywhere: bool) -> tuple[int, ...] | None:
+    """A feature has a fixed shape only if every Example has equally many values of it."""
+    fewest, most = lengths
+    if not is_everywhere or fewest != most or most == 0:
+        return None
+    return () if most == 1 else (most,)
 
 
 def _ambiguous(name: str, problem: str) -> InvalidArgumentError:
