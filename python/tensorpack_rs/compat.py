@@ -66,6 +66,9 @@ class _CheckpointReader:
     def __init__(self, file: reader.TensorFile) -> None:
         self._file = file
 
+    def __repr__(self) -> str:
+        return f"<CheckpointReader of {self._file!r}>"
+
     def has_tensor(self, name: str | bytes) -> bool:
         return _text(name) in self._file
 

@@ -101,6 +101,10 @@ class Publisher(abc.ABC):
         else:
             self.abort()
 
+    def __repr__(self) -> str:
+        state = "open" if self._state is _State.OPEN else "closed"
+        return f"<{state} {type(self).__name__} {self._path!r}>"
+
     def __del__(self) -> None:
         self._abandon()
 

@@ -39,6 +39,9 @@ class Loader:
     shuffled files and mixes `k` at a time, which suits compressed or cold data.
     """
 
+    # Lightning reads this attribute of any validation loader that has a `sampler`.
+    batch_sampler = None
+
     def __init__(
         self,
         records: Records,
@@ -98,6 +101,19 @@ class Loader:
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
         return self._schedule(0).steps()
+
+    def __repr__(self) -> str:
+        return f"<Loader of {self._describe()}>"
+
+    def _describe(self) -> str:
+        """It leaves out the length, which could take a scan of the files."""
+        parts = [repr(self._records), f"batches of {self._batch_size}"]
+        if self._shuffle:
+            parts.append("shuffled")
+        if self._world_size > 1:
+            parts.append(f"rank {self._rank} of {self._world_size}")
+        parts.append(f"epoch {self._epoch}")
+        return ", ".join(parts)
 
     def __iter__(self) -> Iterator[Any]:
         return self._iterate(self._batches)

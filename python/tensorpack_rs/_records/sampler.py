@@ -68,6 +68,9 @@ class _Sampler:
     def __len__(self) -> int:
         return len(self._loader)
 
+    def __repr__(self) -> str:
+        return f"<sampler of {self._loader!r}>"
+
     def set_epoch(self, epoch: int) -> None:
         """As `Loader.set_epoch`, and it also applies to an iterator that is made but not yet read."""
         progress = self._loader._progress
@@ -111,10 +114,6 @@ class SamplerMethod:
 
     def __init__(self, method: Callable[[Any], _Sampler]) -> None:
         self._method = method
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        # Lightning reads this attribute of any validation loader that has a `sampler`.
-        owner.batch_sampler = None  # type: ignore[attr-defined]
 
     def __get__(self, loader: Any, owner: type | None = None) -> Callable[[], _Sampler]:
         if loader is None:

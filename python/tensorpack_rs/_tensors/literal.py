@@ -67,6 +67,10 @@ class PackedLiteralReader:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __repr__(self) -> str:
+        state = "open" if self._open_reader else "closed"
+        return f"<{state} PackedLiteralReader {arguments.without_secrets(self._path)!r}>"
+
     def __getstate__(self) -> Any:
         return *self._reader.state(), self._storage
 

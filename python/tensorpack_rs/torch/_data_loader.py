@@ -111,6 +111,9 @@ class DataLoader:
         self._follow_group()
         return len(self._loader)
 
+    def __repr__(self) -> str:
+        return f"<DataLoader of {self._loader._describe()}>"
+
     def __iter__(self) -> Iterator[Any]:
         # Nothing starts before the first read: when Lightning resumes, it names the epoch after `iter`.
         self._follow_group()

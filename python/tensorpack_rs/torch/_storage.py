@@ -70,6 +70,9 @@ class StorageWriter(storage.StorageWriter):
         self._planner_data: list[Any] | None = None
         self.reset(path)
 
+    def __repr__(self) -> str:
+        return f"<StorageWriter {arguments.without_secrets(self._path)!r}>"
+
     def reset(self, checkpoint_id: Path | None = None) -> None:
         if checkpoint_id is not None:
             # An asynchronous save must not follow a change of folder. A final slash stays, and is refused.
@@ -159,9 +162,9 @@ def _write_item(writer: Writer, item: WriteItem, data: torch.Tensor | io.BytesIO
 class StorageReader(storage.StorageReader):
     """Makes `dcp.load` read any file that `tensorpack_rs.open` does, on any ranks and placement.
 
-    Each rank touches only the stored slices that it needs. Pass `mmap=False` on a network file
-    system. Objects of classes that had to be pickled are refused unless `allow_pickle`. A load
-    that fails or is interrupted while it copies leaves the tensors zeroed.
+    Each rank touches only the stored slices that it needs. Objects of classes that had to be
+    pickled are refused unless `allow_pickle`. A load that fails or is interrupted while it copies
+    leaves the tensors zeroed.
     """
 
     # Pickles of the first release have none.
@@ -181,6 +184,11 @@ class StorageReader(storage.StorageReader):
         self._allow_pickle = allow_pickle
         self._file: reader.TensorFile | None = None
         self._may_lack_nesting = False
+
+    def __repr__(self) -> str:
+        if not arguments.is_path(self._path):
+            return f"<StorageReader of a {type(self._path).__name__}>"
+        return f"<StorageReader {arguments.without_secrets(arguments.path(self._path))!r}>"
 
     def reset(self, checkpoint_id: Path | None = None) -> None:
         self._file = None

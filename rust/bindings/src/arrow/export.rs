@@ -40,6 +40,11 @@ impl ArrowStream {
         Ok(Self { records: records.records.clone(), layouts })
     }
 
+    fn __repr__(&self) -> String {
+        let names: Vec<_> = self.layouts.iter().map(|layout| &layout.name).collect();
+        format!("<Arrow stream with the columns {names:?}>")
+    }
+
     /// The protocol lets a producer pass over the schema that the consumer would like.
     #[pyo3(signature = (requested_schema=None))]
     fn __arrow_c_stream__<'py>(
