@@ -1,6 +1,7 @@
 """What several test modules need: sample data, comparisons, and builders of files that we never write."""
 
 import hashlib
+import inspect
 import json
 import shutil
 import struct
@@ -164,3 +165,12 @@ def const_node(name, dtype, shape, values):
 def frame(payload, length=None):
     header = struct.pack("<Q", len(payload) if length is None else length)
     return header + masked_crc(header) + payload + masked_crc(payload)
+
+
+def calls(name, thing):
+    """Its signature and those of its methods, without their types."""
+    parameters = [one for one in inspect.signature(thing).parameters.values() if one.name != "self"]
+    yield f"{name}{inspect.Signature([one.replace(annotation=one.empty) for one in parameters])}"
+    for member, method in inspect.getmembers(thing, inspect.isfunction) if inspect.isclass(thing) else ():
+        if not member.startswith("_") and method.__module__.startswith("tensorpack_rs"):
+            yield from calls(f"{name}.{member}", method)
