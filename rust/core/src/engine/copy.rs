@@ -86,7 +86,8 @@ fn copy_fixed_width(task: &Task, view: &mut View, pages: ResultPages) -> Result<
             }
             continue;
         };
-        if pages == ResultPages::New {
+        // A request to a slow store should go out first.
+        if pages == ResultPages::New && !view.is_slow() {
             pages::populate(out);
         }
         if view.is_loaded() {

@@ -8,7 +8,7 @@ use super::cache::{Admission, DESCRIPTORS, INFLATED, MAPPINGS};
 use super::ranged::Ranged;
 use crate::Result;
 use crate::memory::zeroed;
-use crate::store::{Costs, Opened};
+use crate::store::{BackgroundReader, Costs, Opened};
 
 pub enum Handle {
     /// A mapping, or inflated bytes. Reading these involves no store.
@@ -62,6 +62,14 @@ impl Handle {
         match self {
             Self::InMemory(bytes) => bytes.advise(range),
             Self::Ranged(ranged) => ranged.reader.advise(range),
+        }
+    }
+
+    /// What can read `range` with no thread, if the store has that and none of the bytes is held.
+    pub(super) fn background_for(&self, range: &Range<u64>) -> Option<&dyn BackgroundReader> {
+        match self {
+            Self::InMemory(_) => None,
+            Self::Ranged(ranged) => ranged.background_for(range),
         }
     }
 

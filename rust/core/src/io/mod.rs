@@ -16,6 +16,7 @@ mod ranged;
 mod sequential;
 mod sizes;
 mod source;
+mod started;
 mod stream;
 
 pub use advice::is_cold;

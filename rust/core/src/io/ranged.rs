@@ -14,7 +14,7 @@ use crate::Result;
 use crate::memory::zeroed;
 use crate::runtime::fork::ForkSafe;
 use crate::runtime::parallel::{self, chunks};
-use crate::store::{Costs, RangeReader};
+use crate::store::{BackgroundReader, Costs, RangeReader};
 
 pub struct Ranged {
     pub(super) reader: Box<dyn RangeReader>,
@@ -80,6 +80,12 @@ impl Ranged {
             }
         }
         position >= range.end
+    }
+
+    pub(super) fn background_for(&self, range: &Range<u64>) -> Option<&dyn BackgroundReader> {
+        let reader = self.reader.background()?;
+        let is_one_request = (1..=self.costs.request).contains(&(range.end - range.start));
+        (is_one_request && self.extents_meeting(range).is_empty()).then_some(reader)
     }
 
     /// The extents that cover `range`, new ones of at most `request` bytes included. None is loaded here.

@@ -2,14 +2,16 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::bytes::Bytes;
 use super::handle::Handle;
+use super::started::start_read;
 use crate::Result;
+use crate::memory::pages::advise_huge_pages;
 use crate::memory::zeroed;
-use crate::runtime::interrupt::{self, Watch};
+use crate::store::StartedRead;
 
 /// A reader that only wants to see what kind of file this is gets no more.
 const FIRST_BYTES: u64 = 64 << 10;
@@ -33,11 +35,15 @@ pub(super) struct ReadAhead {
     process: u32,
 }
 
-/// A request on a thread of its own, which dropping it cancels.
+/// A request, which dropping it cancels.
 struct Pending {
     range: Range<u64>,
-    reply: Arc<OnceLock<Result<Bytes>>>,
-    stop: Arc<AtomicBool>,
+    reply: Option<Reply>,
+}
+
+enum Reply {
+    Awaited(Box<dyn StartedRead>),
+    Received(Bytes),
 }
 
 impl ReadAhead {
@@ -60,21 +66,18 @@ impl ReadAhead {
         self.pass_to(offset);
         if self.queue.is_empty() && self.consumed == 0 {
             let first = offset..size.min(offset + FIRST_BYTES);
-            let reply = Ok(self.handle.share(first.clone())?);
-            self.queue.push_back(Pending::new(first, Arc::new(reply.into())));
+            let reply = Reply::Received(self.handle.share(first.clone())?);
+            self.queue.push_back(Pending::new(first, reply));
         }
         self.request_more(offset)?;
-        let first = self.queue.front().expect("there is always one request");
-        loop {
-            match first.reply.get() {
-                Some(Ok(bytes)) => return Ok(bytes.slice((offset - first.range.start) as usize..usize::MAX)),
-                Some(Err(error)) => {
-                    let error = error.clone();
-                    // The next call asks again.
-                    self.queue.clear();
-                    return Err(error);
-                }
-                None => interrupt::pause()?,
+        let first = self.queue.front_mut().expect("there is always one request");
+        let skipped = (offset - first.range.start) as usize;
+        match first.receive() {
+            Ok(bytes) => Ok(bytes.slice(skipped..usize::MAX)),
+            Err(error) => {
+                // The next call asks again.
+                self.queue.clear();
+                Err(error)
             }
         }
     }
@@ -89,8 +92,8 @@ impl ReadAhead {
         while self.queue.front().is_some_and(|first| first.range.end <= offset) {
             let mut passed = self.queue.pop_front().expect("just seen");
             self.consumed += passed.range.end - passed.range.start;
-            let reply = Arc::get_mut(&mut passed.reply).and_then(OnceLock::take);
-            if let Some(buffer) = reply.and_then(|reply| reply.ok()?.into_buffer())
+            if let Some(Reply::Received(bytes)) = passed.reply.take()
+                && let Some(buffer) = bytes.into_buffer()
                 && buffer.len() as u64 == REQUEST_BYTES.end
             {
                 self.spare_buffers.push(buffer);
@@ -124,31 +127,31 @@ impl ReadAhead {
             None => zeroed(len)?,
         };
         buffer.truncate(len);
-        let pending = Pending::new(range.clone(), Arc::default());
-        let handle = self.handle.clone();
-        let reply = pending.reply.clone();
-        let watch = Watch::Flag(pending.stop.clone());
-        let fetch = move || {
-            let read = interrupt::watching(watch, || handle.read_into(range.start, &mut buffer));
-            reply.get_or_init(|| read.map(|()| buffer.into()));
-        };
-        let spawned = std::thread::Builder::new().name("tensorpack-read".into()).spawn(fetch);
-        spawned.map_err(|error| err!(OutOfMemory, "cannot start a thread: {error}"))?;
-        self.queue.push_back(pending);
+        advise_huge_pages(&mut buffer);
+        let read = start_read(&self.handle, range.start, buffer)?;
+        self.queue.push_back(Pending::new(range, Reply::Awaited(read)));
         Ok(())
     }
 }
 
 impl Pending {
-    fn new(range: Range<u64>, reply: Arc<OnceLock<Result<Bytes>>>) -> Self {
+    fn new(range: Range<u64>, reply: Reply) -> Self {
         AHEAD_IN_ALL.fetch_add(range.end - range.start, Relaxed);
-        Self { range, reply, stop: Arc::default() }
+        Self { range, reply: Some(reply) }
+    }
+
+    fn receive(&mut self) -> Result<Bytes> {
+        let bytes = match self.reply.take().expect("a request that failed is dropped") {
+            Reply::Awaited(read) => read.finish()?.into(),
+            Reply::Received(bytes) => bytes,
+        };
+        self.reply = Some(Reply::Received(bytes.clone()));
+        Ok(bytes)
     }
 }
 
 impl Drop for Pending {
     fn drop(&mut self) {
-        self.stop.store(true, Relaxed);
         AHEAD_IN_ALL.fetch_sub(self.range.end - self.range.start, Relaxed);
     }
 }

@@ -81,6 +81,22 @@ pub trait RangeReader: Send + Sync {
     fn holds_descriptor(&self) -> bool {
         false
     }
+
+    fn background(&self) -> Option<&dyn BackgroundReader> {
+        None
+    }
+}
+
+/// A reader whose requests need no thread of the caller's to wait for them.
+pub trait BackgroundReader {
+    /// Starts to fill `buffer` with one request.
+    fn start_read(&self, offset: u64, buffer: Vec<u8>) -> Result<Box<dyn StartedRead>>;
+}
+
+/// Dropping it cancels the request.
+pub trait StartedRead: Send + Sync {
+    /// Waits for the buffer to be filled.
+    fn finish(self: Box<Self>) -> Result<Vec<u8>>;
 }
 
 /// What must be true of a file's path for its commit to go through.

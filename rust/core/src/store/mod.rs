@@ -12,7 +12,9 @@ pub mod unfinished;
 mod version;
 
 pub use costs::Costs;
-pub use interface::{Condition, Listed, Opened, RangeReader, Status, Store, Upload};
+pub use interface::{
+    BackgroundReader, Condition, Listed, Opened, RangeReader, StartedRead, Status, Store, Upload,
+};
 pub use location::Location;
 pub use memory::{MemoryStore, Request};
 pub use options::StorageOptions;

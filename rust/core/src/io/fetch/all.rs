@@ -8,6 +8,7 @@ use crate::io::bytes::{Bytes, check_range};
 use crate::io::{Source, advice};
 use crate::memory::zeroed;
 use crate::runtime::parallel;
+use crate::store::StartedRead;
 use crate::{Context, Result};
 
 /// Bytes that share a mapping keep it open beyond the cache's bound, so only this many are shared.
@@ -133,7 +134,43 @@ fn read(requests: &[Request]) -> Result<Fetched> {
     let total = total_size(requests);
     let order = sorted(requests);
     let merged = merge(requests, &order, |source| costs_for(source, total))?;
-    let read_merged = |one: &Merged, _: &mut Vec<u8>| {
+    let mut fetched = Fetched::new(requests.len());
+    let mut add = |one: &Merged, buffer: Vec<u8>| {
+        let place =
+            |&position: &usize| (position, within(&requests[position].range, one.request.range.start));
+        fetched.add(buffer.into(), order[one.members.clone()].iter().map(place));
+    };
+
+    let mut started = Vec::new();
+    let mut for_threads = Vec::new();
+    for one in merged {
+        match start_in_background(&one)? {
+            Some(read) => started.push((one, read)),
+            None => for_threads.push(one),
+        }
+    }
+    for (one, buffer) in for_threads.iter().zip(read_on_threads(&for_threads, total)?) {
+        add(one, buffer);
+    }
+    for (one, read) in started {
+        add(&one, read.finish().in_file(one.request.source.path())?);
+    }
+    Ok(fetched)
+}
+
+fn start_in_background(merged: &Merged) -> Result<Option<Box<dyn StartedRead>>> {
+    if !merged.costs.is_slow() {
+        return Ok(None);
+    }
+    let Request { source, range } = &merged.request;
+    let handle = source.handle()?;
+    let Some(reader) = handle.background_for(range) else { return Ok(None) };
+    let buffer = zeroed(check_range(range, handle.size()).in_file(source.path())?)?;
+    reader.start_read(range.start, buffer).map(Some)
+}
+
+fn read_on_threads(merged: &[Merged], total: u64) -> Result<Vec<Vec<u8>>> {
+    let read_one = |one: &Merged, _: &mut Vec<u8>| {
         let Request { source, range } = &one.request;
         let handle = source.handle()?;
         let mut buffer = zeroed(check_range(range, handle.size()).in_file(source.path())?)?;
@@ -141,18 +178,10 @@ fn read(requests: &[Request]) -> Result<Fetched> {
         Ok(buffer)
     };
     let is_held = merged.iter().all(|one| one.request.source.holds(&one.request.range));
-    let buffers = match in_flight(&merged) {
-        Some(count) if !is_held => parallel::map_on(count, &merged, read_merged)?,
-        _ => parallel::map(&merged, total, read_merged)?,
-    };
-
-    let mut fetched = Fetched::new(requests.len());
-    for (one, buffer) in merged.iter().zip(buffers) {
-        let place =
-            |&position: &usize| (position, within(&requests[position].range, one.request.range.start));
-        fetched.add(buffer.into(), order[one.members.clone()].iter().map(place));
+    match in_flight(merged) {
+        Some(count) if !is_held => parallel::map_on(count, merged, read_one),
+        _ => parallel::map(merged, total, read_one),
     }
-    Ok(fetched)
 }
 
 /// Where `range` is in a buffer that starts at offset `start`.

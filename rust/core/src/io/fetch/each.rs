@@ -8,8 +8,13 @@ use crate::encoding::crc;
 use crate::io::bytes::slice;
 use crate::io::handle::Handle;
 use crate::io::sizes::CHUNK_BYTES;
+use crate::io::source::Source;
 use crate::runtime::parallel::{self, chunks};
+use crate::store::Costs;
 use crate::{Context, Result};
+
+/// Merged ranges pass through a buffer. Beyond this size, that costs more than requests of their own.
+const MOST_MERGED_BYTES: u64 = 2 << 20;
 
 /// A visitor's access to its range, by offsets in the source.
 ///
@@ -28,10 +33,16 @@ impl View<'_> {
         self.loaded.is_some()
     }
 
+    /// Whether `bytes` means waiting for a slow store.
+    #[inline]
+    pub fn is_slow(&self) -> bool {
+        !self.is_loaded() && self.handle.costs().is_slow()
+    }
+
     /// How much to take at a time: what fits the processor's cache or, from a slow store, everything.
     #[inline]
     pub fn chunk_bytes(&self) -> u64 {
-        if self.is_loaded() || !self.handle.costs().is_slow() { CHUNK_BYTES } else { 1 << 40 }
+        if self.is_slow() { 1 << 40 } else { CHUNK_BYTES }
     }
 
     #[inline]
@@ -71,7 +82,11 @@ pub fn each<R: Send>(
     advise(requests);
     let total = total_size(requests);
     let order = sorted(requests);
-    let mut merged = merge(requests, &order, |source| costs_for(source, total))?;
+    let costs_of = |source: &Source| {
+        let costs = costs_for(source, total)?;
+        Ok(Costs { request: costs.request.min(MOST_MERGED_BYTES), ..costs })
+    };
+    let mut merged = merge(requests, &order, costs_of)?;
     // Sources are sorted by address. This makes the earliest failure the same in every run.
     merged.sort_by_cached_key(|one| (one.request.source.path(), one.request.range.start));
 

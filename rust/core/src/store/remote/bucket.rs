@@ -5,18 +5,16 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
-use futures_util::StreamExt;
+use object_store::ObjectStoreExt;
 use object_store::list::PaginatedListOptions;
-use object_store::{GetOptions, ObjectStoreExt};
 
 use super::object::{Object, version_of};
-use super::runtime::{runtime, wait};
+use super::reader::ObjectReader;
 use super::settings::Settings;
 use super::upload::ObjectUpload;
-use crate::store::costs::Costs;
-use crate::store::interface::{Listed, Opened, RangeReader, Status, Store, Upload};
-use crate::store::version::{Version, changed};
-use crate::{Error, Result};
+use crate::store::interface::{Listed, Opened, Status, Store, Upload};
+use crate::store::version::Version;
+use crate::Result;
 
 pub struct BucketStore {
     /// Such as `s3://bucket`.
@@ -104,52 +102,4 @@ impl Store for BucketStore {
             deleted => deleted,
         }
     }
-}
-
-struct ObjectReader {
-    object: Object,
-    version: Version,
-}
-
-impl RangeReader for ObjectReader {
-    fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        let Object { key, path, .. } = &self.object;
-        let client = self.object.client()?;
-        let failed = |error: object_store::Error| match self.object.failure(&client, &error) {
-            // The second is a condition that does not hold.
-            error if error.is_io(ErrorKind::NotFound) || error.is_io(ErrorKind::AlreadyExists) => {
-                changed().in_file(path)
-            }
-            error => error,
-        };
-        let options = GetOptions {
-            range: Some((offset..offset + out.len() as u64).into()),
-            if_match: self.version.etag.as_ref().map(|etag| format!("\"{etag}\"")),
-            ..Default::default()
-        };
-        wait(async {
-            let _permit = runtime()?.reads.acquire().await;
-            let reply = client.api.get_opts(key, options).await.map_err(failed)?;
-            // Not every server heeds the condition.
-            if version_of(&reply.meta) != self.version {
-                return Err(changed().in_file(path));
-            }
-            let mut chunks = reply.into_stream();
-            let mut unfilled = out;
-            while let Some(chunk) = chunks.next().await {
-                let chunk = chunk.map_err(failed)?;
-                let slot = unfilled.split_off_mut(..chunk.len()).ok_or_else(|| wrong_length(path))?;
-                slot.copy_from_slice(&chunk);
-            }
-            if unfilled.is_empty() { Ok(()) } else { Err(wrong_length(path)) }
-        })
-    }
-
-    fn costs(&self) -> Costs {
-        Costs::OBJECT_STORE
-    }
-}
-
-fn wrong_length(path: &Path) -> Error {
-    Error::io(path, std::io::Error::other("the server sent more or fewer bytes than it was asked for"))
 }

@@ -6,6 +6,7 @@ pub mod credentials;
 mod download;
 mod errors;
 mod object;
+mod reader;
 mod runtime;
 mod settings;
 mod transport;

@@ -1,0 +1,109 @@
+//! Ranged reads of one version of an object in a bucket.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use futures_util::StreamExt;
+use object_store::GetOptions;
+use tokio::task::JoinHandle;
+
+use super::client::Client;
+use super::object::{Object, version_of};
+use super::runtime::{runtime, wait};
+use crate::store::costs::Costs;
+use crate::store::interface::{BackgroundReader, RangeReader, StartedRead};
+use crate::store::version::{Version, changed};
+use crate::{Error, Result};
+
+#[derive(Clone)]
+pub struct ObjectReader {
+    pub object: Object,
+    pub version: Version,
+}
+
+impl ObjectReader {
+    async fn fill(&self, client: &Client, offset: u64, out: &mut [u8]) -> Result<()> {
+        let Object { key, path, .. } = &self.object;
+        let failed = |error: object_store::Error| match self.object.failure(client, &error) {
+            // The second is a condition that does not hold.
+            error if error.is_io(ErrorKind::NotFound) || error.is_io(ErrorKind::AlreadyExists) => {
+                changed().in_file(path)
+            }
+            error => error,
+        };
+        let options = GetOptions {
+            range: Some((offset..offset + out.len() as u64).into()),
+            if_match: self.version.etag.as_ref().map(|etag| format!("\"{etag}\"")),
+            ..Default::default()
+        };
+        let _permit = runtime()?.reads.acquire().await;
+        let reply = client.api.get_opts(key, options).await.map_err(failed)?;
+        // Not every server heeds the condition.
+        if version_of(&reply.meta) != self.version {
+            return Err(changed().in_file(path));
+        }
+        let mut chunks = reply.into_stream();
+        let mut unfilled = out;
+        while let Some(chunk) = chunks.next().await {
+            let chunk = chunk.map_err(failed)?;
+            let slot = unfilled.split_off_mut(..chunk.len()).ok_or_else(|| wrong_length(path))?;
+            slot.copy_from_slice(&chunk);
+        }
+        if unfilled.is_empty() { Ok(()) } else { Err(wrong_length(path)) }
+    }
+}
+
+impl RangeReader for ObjectReader {
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        let client = self.object.client()?;
+        wait(self.fill(&client, offset, out))
+    }
+
+    fn costs(&self) -> Costs {
+        Costs::OBJECT_STORE
+    }
+
+    fn background(&self) -> Option<&dyn BackgroundReader> {
+        Some(self)
+    }
+}
+
+impl BackgroundReader for ObjectReader {
+    fn start_read(&self, offset: u64, mut buffer: Vec<u8>) -> Result<Box<dyn StartedRead>> {
+        let client = self.object.client()?;
+        let reader = self.clone();
+        let task = runtime()?.tokio.spawn(async move {
+            reader.fill(&client, offset, &mut buffer).await?;
+            Ok(buffer)
+        });
+        Ok(Box::new(ReadTask { task: Some(task), process: std::process::id() }))
+    }
+}
+
+struct ReadTask {
+    task: Option<JoinHandle<Result<Vec<u8>>>>,
+    process: u32,
+}
+
+impl StartedRead for ReadTask {
+    fn finish(mut self: Box<Self>) -> Result<Vec<u8>> {
+        let task = self.task.as_mut().expect("only dropping takes the task");
+        wait(async { task.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())) })
+    }
+}
+
+impl Drop for ReadTask {
+    fn drop(&mut self) {
+        let task = self.task.take().expect("a task is dropped once");
+        if self.process == std::process::id() {
+            task.abort();
+        } else {
+            // A forked child must not touch its parent's runtime.
+            std::mem::forget(task);
+        }
+    }
+}
+
+fn wrong_length(path: &Path) -> Error {
+    Error::io(path, std::io::Error::other("the server sent more or fewer bytes than it was asked for"))
+}
