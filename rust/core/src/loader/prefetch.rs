@@ -46,7 +46,8 @@ impl Prefetcher {
             if depth == 0 { 0 } else { depth.min(parallel::threads()).max(builder.builds_for_latency()) };
         let shared = Arc::new(Shared {
             builder,
-            depth,
+            // One slow batch should not idle the other workers.
+            depth: depth.max(count),
             stop: Arc::default(),
             state: Mutex::new(State { unclaimed: next, ready: BTreeMap::new() }),
             finished: Condvar::new(),

@@ -12,9 +12,9 @@ use super::object::{Object, version_of};
 use super::reader::ObjectReader;
 use super::settings::Settings;
 use super::upload::ObjectUpload;
+use crate::Result;
 use crate::store::interface::{Listed, Opened, Status, Store, Upload};
 use crate::store::version::Version;
-use crate::Result;
 
 pub struct BucketStore {
     /// Such as `s3://bucket`.

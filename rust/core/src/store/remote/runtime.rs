@@ -13,9 +13,10 @@ use super::settings::Settings;
 use crate::Result;
 use crate::runtime::fork::ForkSafe;
 use crate::runtime::{interrupt, parallel};
+use crate::store::Costs;
 
 /// The most reads that a process has in flight, each of which takes a descriptor.
-const MOST_READS: usize = 128;
+const MOST_READS: usize = Costs::OBJECT_STORE.in_flight;
 /// These threads only move bytes between sockets and the threads that wait for them.
 const MOST_THREADS: usize = 8;
 
