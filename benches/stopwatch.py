@@ -1,9 +1,19 @@
 """For lanes that run in a new process each round, and time their own work there."""
 
 import contextlib
+import mmap
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
+
+REFRESHED_BYTES = 1500 << 20
+
+
+def refresh_memory():
+    """Gives every lane the same start: on a virtual machine, memory that was just freed is far cheaper."""
+    with mmap.mmap(-1, REFRESHED_BYTES, flags=mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[:: mmap.PAGESIZE] = bytes(REFRESHED_BYTES // mmap.PAGESIZE)
 
 
 class Stopwatch:
@@ -12,6 +22,7 @@ class Stopwatch:
 
     @contextlib.contextmanager
     def running(self):
+        refresh_memory()
         start = time.perf_counter()
         yield
         self.seconds += time.perf_counter() - start
