@@ -17,7 +17,7 @@ use crate::store::Costs;
 
 /// A cold disk is told of at most this much beyond the batch that is being built.
 const ADVISED_RECORDS: u64 = 1024;
-const ADVISED_BYTES: u64 = 16 << 20;
+const ADVISED_BYTES: u64 = 4 << 20;
 /// The most batches that are built at once in order to keep an object store busy.
 const MOST_REMOTE_BUILDS: u64 = 16;
 

@@ -130,7 +130,7 @@ impl FileIndex {
         let is_of_this_path = stored.version == 1 || stored.path_hash == Some(path_hash(file));
         let is_of_this_version =
             stored.modified_nanos == version.modified_nanos && stored.etag_hash == etag_hash(file);
-        let mut offsets = if stored.version == 1 { stored.offsets } else { offsets_of(&stored.sizes)? };
+        let mut offsets = if stored.version == 1 { stored.offsets } else { offsets_of(stored.sizes)? };
         if is_of_this_path {
             stored.payload_crcs = Vec::new();
         }
@@ -143,14 +143,16 @@ impl FileIndex {
     }
 }
 
-fn offsets_of(sizes: &[u64]) -> Option<Vec<u64>> {
-    let mut offsets = vec![0];
+/// Works in place, since new memory would take longer than all the rest of loading an index.
+fn offsets_of(mut sizes: Vec<u64>) -> Option<Vec<u64>> {
     let mut end = 0u64;
-    for &size in sizes {
-        end = end.checked_add(size)?;
-        offsets.push(end);
+    for slot in &mut sizes {
+        let start = end;
+        end = end.checked_add(*slot)?;
+        *slot = start;
     }
-    Some(offsets)
+    sizes.push(end);
+    Some(sizes)
 }
 
 pub fn path_hash(file: &Source) -> u64 {
