@@ -25,7 +25,8 @@ def measure(benchmark):
     """Times `run`. Every round's result is checked, and then freed, outside the timing."""
 
     def measure(work, lane, run, check, setup=lambda: None, rounds=9):
-        benchmark.group, results = work, []
+        benchmark.group = work
+        results = []
         benchmark.extra_info["lane"] = lane
 
         def prepare():

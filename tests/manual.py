@@ -31,7 +31,8 @@ def run_page(page, folder):
     """Python blocks share their names. A console block must show what its commands really print."""
     assert os.path.samefile(".", folder)
     make_data_sets(folder)
-    blocks, names = re.findall(r"(?sm)^```(python|console)\n(.*?)^```", page.read_text(encoding="utf-8")), {}
+    blocks = re.findall(r"(?sm)^```(python|console)\n(.*?)^```", page.read_text(encoding="utf-8"))
+    names = {}
     assert blocks
     for language, text in blocks:
         if language == "python":

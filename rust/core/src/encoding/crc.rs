@@ -29,7 +29,8 @@ pub fn extend(crc: u32, bytes: &[u8]) -> u32 {
 pub fn combine(first: u32, second: u32, second_len: u64) -> u32 {
     /// x^(8 * 2^n)
     const POWERS: [u32; 64] = {
-        let (mut powers, mut power) = ([0; 64], 1 << (31 - 8));
+        let mut powers = [0; 64];
+        let mut power = 1 << (31 - 8);
         let mut rest: &mut [u32] = &mut powers;
         while let [slot, later @ ..] = rest {
             (*slot, power, rest) = (power, multiply(power, power), later);

@@ -76,7 +76,8 @@ pub fn pause() -> Result<()> {
 }
 
 fn poll_is_due() -> bool {
-    let (now, last) = (Instant::now(), POLLED.get());
+    let now = Instant::now();
+    let last = POLLED.get();
     let due = last.is_some_and(|last| now - last >= POLL_INTERVAL);
     if due || last.is_none() {
         POLLED.set(Some(now));

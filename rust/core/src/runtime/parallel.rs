@@ -105,7 +105,9 @@ fn with_helpers<R: Send>(helpers: usize, drain: impl Fn() -> Done<R> + Sync) -> 
     };
     thread::scope(|scope| {
         for _ in 0..helpers {
-            let (sender, watch, drain) = (sender.clone(), Watch::Flag(stop.clone()), &drain);
+            let sender = sender.clone();
+            let watch = Watch::Flag(stop.clone());
+            let drain = &drain;
             // If the system refuses a thread, the others do its share.
             let _ = thread::Builder::new()
                 .spawn_scoped(scope, move || sender.send(interrupt::watching(watch, drain)).is_ok());
@@ -129,7 +131,8 @@ fn with_helpers<R: Send>(helpers: usize, drain: impl Fn() -> Done<R> + Sync) -> 
 
 /// Cuts `range` into consecutive ranges of at most `size`.
 pub fn chunks(range: std::ops::Range<u64>, size: u64) -> impl Iterator<Item = std::ops::Range<u64>> + Clone {
-    let (end, size) = (range.end, size.max(1));
+    let end = range.end;
+    let size = size.max(1);
     range.step_by(size as usize).map(move |start| start..end.min(start.saturating_add(size)))
 }
 
