@@ -1,14 +1,14 @@
-# Needs Python 3.11 or later, Rust and make, and micromamba for `interop` and `bench`.
-# Each target installs whatever else it uses.
+# Needs Python 3.11 or later, Rust and make, and docs/development.md says what else a target needs.
+# Each installs the Python packages that it uses.
 
 PYTHON ?= python3
 # TensorFlow and torch take several GB, so their environment is shared by checkouts and kept between runs.
 PEERS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tensorpack_rs/peers
-MICROMAMBA ?= micromamba
+export MICROMAMBA ?= micromamba
 FUZZ_SECONDS ?= 600
 FUZZ_TARGETS = table v1 v2 package safetensors graph state_file tfrecord tfrecord_index example npy
 
-.PHONY: demo test interop bench fuzz packaging build build-peers minio
+.PHONY: demo test interop site bench wheel packaging test-arm test-free-threaded fuzz build build-peers minio
 
 demo: build
 	.venv/bin/tensorpack-rs inspect tests/golden/tf-2.21/v2-saver
@@ -35,15 +35,33 @@ bench: build-peers minio
 	$(PEERS)/bin/pytest -q benches --benchmark-quiet --benchmark-json benches/results.json
 	$(PEERS)/bin/python benches/report.py
 
+site: .venv/installed
+	.venv/bin/pip install --quiet --group site
+	.venv/bin/mkdocs build --strict
+
+# Zig links against glibc 2.17, whichever one this machine has.
+wheel: .venv/installed
+	.venv/bin/pip install --quiet --group wheel
+	rm -rf dist
+	PATH="$(CURDIR)/.venv/bin:$$PATH" maturin build --release --zig --compatibility manylinux2014 --out dist
+	tests/platforms/wheel.sh
+
+test-arm: .venv/installed
+	tests/platforms/arm.sh
+
+test-free-threaded:
+	tests/platforms/free_threaded.sh
+
 packaging: build
 	tests/packaging.sh
 
+# Stable Rust ships AddressSanitizer, behind a flag that only RUSTC_BOOTSTRAP unlocks.
 fuzz: build
 	command -v cargo-fuzz || cargo install --locked cargo-fuzz
 	.venv/bin/python fuzz/seed.py
 	set -e; for target in $(FUZZ_TARGETS); do \
-	    cargo fuzz run --sanitizer none --debug-assertions $$target -- \
-	        -max_total_time=$(FUZZ_SECONDS) -timeout=10 -rss_limit_mb=1024 -max_len=20000; \
+	    RUSTC_BOOTSTRAP=1 cargo fuzz run --sanitizer address --debug-assertions $$target -- \
+	        -max_total_time=$(FUZZ_SECONDS) -timeout=10 -rss_limit_mb=2048 -malloc_limit_mb=1024 -max_len=20000; \
 	done
 
 build: .venv/installed
