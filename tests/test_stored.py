@@ -13,6 +13,7 @@ import tensorpack_rs as tp
 from support import ROOT, assert_same, flip
 
 STORED = ROOT / "tests/stored/1"
+STORED_2 = ROOT / "tests/stored/2"
 NUMBERS = {
     "dense/kernel": np.float32([[1, 2, 3], [4, 5, 6]]),
     "empty": np.zeros((0, 2), np.float16),
@@ -78,13 +79,25 @@ def test_a_loader_state(window):
     assert [batch.tolist() for batch in loader.sampler()] == saved["rest"]
 
 
+@pytest.mark.parametrize("kind", ["subset", "mix"])
+def test_a_loader_state_over_other_records(kind):
+    saved = json.loads((STORED_2 / f"loader-{kind}.json").read_text())
+    whole = tp.TFRecords([STORED / "plain.tfrecord"] * 3, {"n": tp.Feature("int64", ())})
+    records = whole.select(slice(5, 50, 2))
+    if kind == "mix":
+        records = tp.Mix([whole.select(slice(7)), whole.select(slice(30, 40))], [1, 2], length=45)
+    loader = tp.Loader(records, 4, shuffle=True, seed=5, rank=1, world_size=2)
+    loader.load_state_dict(saved["state"])
+    assert [batch["n"].tolist() for batch in loader] == saved["rest"]
+
+
 def test_a_distributed_checkpoint():
     """`tests/interop` also loads its values that are no tensors."""
     assert tp.load(STORED / "dcp")["model.w"].tolist() == [1, 2]
 
 
 def test_a_distributed_checkpoint_with_its_nesting():
-    tensors = tp.load(ROOT / "tests/stored/2/dcp")
+    tensors = tp.load(STORED_2 / "dcp")
     assert tensors["model.layer.weight"].tolist() == [1, 2]
     assert json.loads(tensors["_TENSORPACK_NESTING"].tobytes()) == {
         "model.layer.weight": ["model", "layer.weight"],
@@ -93,14 +106,20 @@ def test_a_distributed_checkpoint_with_its_nesting():
     }
 
 
+def unpickle(version, folder):
+    """The pickle is text, and has `<folder>` where the files were."""
+    shutil.copytree(STORED, folder, dirs_exist_ok=True)
+    shutil.copytree(ROOT / "tests/tfds/episodes", folder / "episodes")
+    shutil.copy(STORED_2 / "rows.npy", folder)
+    (folder / "numbers").write_bytes(bytes(range(40)))
+    for file in folder.rglob("*"):
+        os.utime(file, ns=(0, MODIFIED_NANOS))
+    return pickle.loads((version / "objects.pickle").read_bytes().replace(b"<folder>", bytes(folder)))
+
+
 @pytest.fixture
 def unpickled(tmp_path):
-    """The pickle is text, and has `<folder>` where the files were."""
-    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
-    (tmp_path / "numbers").write_bytes(bytes(range(40)))
-    for file in tmp_path.iterdir():
-        os.utime(file, ns=(0, MODIFIED_NANOS))
-    return pickle.loads((STORED / "objects.pickle").read_bytes().replace(b"<folder>", bytes(tmp_path)))
+    return unpickle(STORED, tmp_path)
 
 
 def test_pickled_tensor_files(unpickled):
@@ -124,3 +143,17 @@ def test_pickled_records_and_loaders(unpickled):
     rest = [batch["n"].tolist() for batch in unpickled["loader"]]
     assert (len(rest), rest[0]) == (4, [12, 11, 14, 4, 2, 7, 15, 14])
     assert len(list(unpickled["sampler"])) == 5
+
+
+def test_pickles_of_version_2(tmp_path):
+    unpickled = unpickle(STORED_2, tmp_path)
+    assert_same(unpickled["file"], NUMBERS | TEXT | HALF)
+    assert (unpickled["info"].dtype, unpickled["info"].shape) == ("float32", (2, 3))
+    assert unpickled["subset"][:]["n"].tolist() == [3, 1, 0]
+    assert unpickled["mix"][:6]["n"].tolist() == [0, 10, 11, 1, 12, 13]
+    first_indices = next(iter(unpickled["sampler"]))
+    assert unpickled["mix"][first_indices]["n"].tolist() == [10, 14, 4, 18]
+    assert unpickled["npy"][5].tolist() == [10, 11]
+    assert len(unpickled["tfds"]) == 2
+    assert unpickled["tfds"][0]["steps"]["action"].shape == (4, 7)
+    assert unpickled["feature"] == tp.Feature("float64", (-1, 2), encoding="zlib")

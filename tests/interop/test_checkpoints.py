@@ -11,7 +11,7 @@ import torch.distributed.checkpoint as dcp
 
 import tensorpack_rs as tp
 import tensorpack_rs.torch as tpt
-from support import flip, listing
+from support import ROOT, flip, listing
 from tensorpack_rs import _native, compat
 from tensorpack_rs._common import arguments, files
 
@@ -184,3 +184,16 @@ def test_every_path_may_be_a_url(store):
     tpt.load_into({"w": state["w"].zero_()}, f"{store.url}/dcp", **options)
     assert state["w"].all()
     assert "hush" not in repr([writer, reader, tpt.Checkpoints(store.url, **options)])
+
+
+def test_a_stored_run_resumes():
+    model = torch.nn.Linear(2, 1, bias=False)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+    records = tp.TFRecords([ROOT / "tests/stored/1/plain.tfrecord"] * 3, {"n": tp.Feature("int64", ())})
+    loader = tpt.DataLoader(records, 8, shuffle=True, seed=5)
+    state = {"model": model, "optimizer": optimizer, "loader": loader}
+    assert tpt.Checkpoints(ROOT / "tests/stored/2/run").restore(state) == 7
+    assert model.weight.tolist() == [[1, 2]]
+    assert optimizer.state[model.weight]["momentum_buffer"].tolist() == [[3, 4]]
+    assert loader.epoch == 2
+    assert next(iter(loader))["n"].tolist() == [12, 15, 19, 2, 10, 17, 8, 3]
