@@ -91,7 +91,7 @@ def test_load(measure, folder, case):
     name, library, format, way = case
     load = loader(way, written(folder, name, library, format), dtypes_of(sample(name)))
     measure(
-        f"load {name}" + " again, in a used heap" * (name == "GPT-2"),
+        "load GPT-2 again, in a used heap" if name == "GPT-2" else f"load {name}",
         lane_name(*case[1:]),
         load,
         equal_to(sample(name)),

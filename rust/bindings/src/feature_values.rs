@@ -33,7 +33,7 @@ pub fn of_record(features: &Bound<PyDict>, sequences: Option<&Bound<PyDict>>) ->
     for (name, value) in features.copy()? {
         let name = name_of(&name)?;
         let mut values = FeatureValues::default();
-        push(&mut values, &value, Place { name: &name, part: None })?;
+        push(&mut values, &value, Origin { name: &name, part: None })?;
         columns.push(FeatureColumn { name, rows: Rows::Even(values.count()), values, presence: Vec::new() });
     }
     let Some(sequences) = sequences else { return Ok(columns) };
@@ -42,7 +42,7 @@ pub fn of_record(features: &Bound<PyDict>, sequences: Option<&Bound<PyDict>>) ->
         let mut values = FeatureValues::default();
         let mut offsets = vec![0];
         for (step, value) in steps.cast::<PyList>().map_err(PyErr::from)?.iter().enumerate() {
-            push(&mut values, &value, Place { name: &name, part: Some(("step", step)) })?;
+            push(&mut values, &value, Origin { name: &name, part: Some(("step", step)) })?;
             offsets.push(values.count() as i64);
         }
         let rows = Rows::Steps(vec![0, offsets.len() as i64 - 1], offsets);
@@ -60,7 +60,7 @@ pub fn of_batch(given: Vec<GivenColumn>, records: usize) -> Result<Vec<FeatureCo
             continue;
         }
         let mut values = FeatureValues::default();
-        push(&mut values, &all, Place { name: &name, part: None })?;
+        push(&mut values, &all, Origin { name: &name, part: None })?;
         let rows = match &offsets[..] {
             [] => Rows::Even(values.count() / records.max(1)),
             [offsets] => Rows::Ragged(copied(offsets)?),
@@ -89,7 +89,7 @@ fn of_rows(name: String, rows: &Bound<PyList>) -> Result<FeatureColumn> {
         if value.is_none() {
             presence.push(Presence::Absent);
         } else {
-            presence.push(push(&mut values, &value, Place { name: &name, part: Some(("row", row)) })?);
+            presence.push(push(&mut values, &value, Origin { name: &name, part: Some(("row", row)) })?);
         }
         offsets.push(values.count() as i64);
     }
@@ -103,12 +103,12 @@ fn name_of(key: &Object) -> Result<String> {
 
 /// Where a value is, for messages.
 #[derive(Clone, Copy)]
-struct Place<'a> {
+struct Origin<'a> {
     name: &'a str,
     part: Option<(&'static str, usize)>,
 }
 
-impl Place<'_> {
+impl Origin<'_> {
     #[cold]
     fn describe(self) -> String {
         let name = self.name.escape_debug();
@@ -120,14 +120,14 @@ impl Place<'_> {
 }
 
 #[inline]
-fn push(values: &mut FeatureValues, value: &Object, place: Place) -> Result<Presence> {
+fn push(values: &mut FeatureValues, value: &Object, origin: Origin) -> Result<Presence> {
     if let Some(pushed) = push_usual(values, value) {
-        pushed.at(|| place.describe())?;
+        pushed.at(|| origin.describe())?;
         return Ok(Presence::Present);
     }
     let py = value.py();
     let convert = py.import("tensorpack_rs._records.feature_values")?.getattr("converted")?;
-    let converted = interpreter::call(&convert, &(value, place.describe()).into_pyobject(py)?)?;
+    let converted = interpreter::call(&convert, &(value, origin.describe()).into_pyobject(py)?)?;
     if converted.is_none() {
         return Ok(Presence::Unset);
     }
@@ -135,7 +135,7 @@ fn push(values: &mut FeatureValues, value: &Object, place: Place) -> Result<Pres
         Ok(array) => push_array(values, array).expect("Python gives int64 or float32"),
         Err(_) => values.push_strings(converted.extract::<Vec<PyBackedBytes>>()?.iter().map(AsRef::as_ref)),
     };
-    pushed.at(|| place.describe())?;
+    pushed.at(|| origin.describe())?;
     Ok(Presence::Present)
 }
 

@@ -3,10 +3,10 @@
 pub const MAX_LEN: usize = 10;
 const TOP_BITS: u64 = 0x8080_8080_8080_8080;
 /// Bytes that `decode_into` looks at in one step.
-const WINDOW: usize = 64;
+const STRETCH: usize = 64;
 
-/// `WINDOW` bytes, and eight more so that a whole word can be loaded at any of them.
-type Window = [u8; WINDOW + 8];
+/// `STRETCH` bytes, and eight more so that a whole word can be loaded at any of them.
+type Stretch = [u8; STRETCH + 8];
 
 /// Takes one varint off the front of `bytes`.
 #[inline(always)]
@@ -72,19 +72,19 @@ pub fn count(bytes: &[u8]) -> usize {
 /// varints in 64 bytes are found at once, and each is then decoded from one load.
 #[inline(always)]
 pub fn decode_into<T>(mut bytes: &[u8], mut out: &mut [T], convert: impl Fn(u64) -> T) -> Option<()> {
-    let mut padded_tail = [0; WINDOW + 8];
-    let mut words = [0; WINDOW];
+    let mut padded_tail = [0; STRETCH + 8];
+    let mut words = [0; STRETCH];
     while bytes.len() > 8 {
-        let window = match bytes.first_chunk() {
-            Some(window) => window,
+        let stretch = match bytes.first_chunk() {
+            Some(stretch) => stretch,
             None => {
                 padded_tail.get_mut(..bytes.len())?.copy_from_slice(bytes);
                 &padded_tail
             }
         };
-        // Each of these masks has one bit for each byte of the window.
-        let present = u64::MAX >> WINDOW.saturating_sub(bytes.len());
-        let ends = ends_in(window) & present;
+        // Each of these masks has one bit for each byte of the stretch.
+        let present = u64::MAX >> STRETCH.saturating_sub(bytes.len());
+        let ends = ends_in(stretch) & present;
         let continues = !ends & present;
 
         let slots = out.split_off_mut(..ends.count_ones() as usize)?;
@@ -93,14 +93,14 @@ pub fn decode_into<T>(mut bytes: &[u8], mut out: &mut [T], convert: impl Fn(u64)
         }
         let all_fit_four_bytes = continues & continues >> 1 & continues >> 2 & continues >> 3 == 0;
         if all_fit_four_bytes {
-            load_words(window, ends, &mut words);
+            load_words(stretch, ends, &mut words);
             for (slot, &word) in slots.iter_mut().zip(&words) {
                 *slot = convert(decode_word(word).into());
             }
         } else {
-            decode_long(window, ends, slots, &convert)?;
+            decode_long(stretch, ends, slots, &convert)?;
         }
-        let consumed = WINDOW - ends.leading_zeros() as usize;
+        let consumed = STRETCH - ends.leading_zeros() as usize;
         bytes = bytes.get(consumed..)?;
     }
     for slot in out {
@@ -111,9 +111,9 @@ pub fn decode_into<T>(mut bytes: &[u8], mut out: &mut [T], convert: impl Fn(u64)
 
 /// A bit for each of the first 64 bytes, set where a varint ends.
 #[inline(always)]
-fn ends_in(window: &Window) -> u64 {
+fn ends_in(stretch: &Stretch) -> u64 {
     let mut ends = 0;
-    for (index, word) in window.as_chunks().0.iter().take(8).enumerate() {
+    for (index, word) in stretch.as_chunks().0.iter().take(8).enumerate() {
         let top_bits = !u64::from_le_bytes(*word) & TOP_BITS;
         // The multiplication gathers the eight top bits into the highest byte.
         let gathered = top_bits.wrapping_mul(0x0002_0408_1020_4081) >> 56;
@@ -125,14 +125,14 @@ fn ends_in(window: &Window) -> u64 {
 /// Loads the four bytes at the start of each varint. It loads whole groups of eight words, even past the
 /// last varint, which makes the loop predictable.
 #[inline(always)]
-fn load_words(window: &Window, ends: u64, words: &mut [u32; WINDOW]) {
+fn load_words(stretch: &Stretch, ends: u64, words: &mut [u32; STRETCH]) {
     let mut starts = ends << 1 | 1;
     let used_groups = (ends.count_ones() as usize).div_ceil(8);
     let (groups, _) = words.as_chunks_mut::<8>();
     for group in groups.iter_mut().take(used_groups) {
         for word in group {
             let start = starts.trailing_zeros() as usize;
-            *word = match window.get(start..).and_then(<[u8]>::first_chunk) {
+            *word = match stretch.get(start..).and_then(<[u8]>::first_chunk) {
                 Some(bytes) => u32::from_le_bytes(*bytes),
                 None => 0,
             };
@@ -152,15 +152,20 @@ fn decode_word(word: u32) -> u32 {
     (pairs & 0x3fff) | (pairs & 0x3fff_0000) >> 2
 }
 
-/// Decodes the varints of a window one at a time, for when some take more than four bytes.
+/// Decodes the varints of a stretch one at a time, for when some take more than four bytes.
 #[inline(always)]
-fn decode_long<T>(window: &Window, mut ends: u64, slots: &mut [T], convert: impl Fn(u64) -> T) -> Option<()> {
+fn decode_long<T>(
+    stretch: &Stretch,
+    mut ends: u64,
+    slots: &mut [T],
+    convert: impl Fn(u64) -> T,
+) -> Option<()> {
     let mut start = 0;
     for slot in slots {
         let end = ends.trailing_zeros() as usize + 1;
         let len = end - start;
         // `start` is below 64. The mask tells the compiler so, which saves the bounds checks.
-        let mut rest = window.get(start & 63..)?;
+        let mut rest = stretch.get(start & 63..)?;
         let value = if len <= 8 {
             let word = u64::from_le_bytes(*rest.first_chunk()?);
             let own_bytes = u64::MAX >> (64 - 8 * len);

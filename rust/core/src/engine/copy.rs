@@ -18,7 +18,7 @@ use crate::io::fetch::View;
 use crate::memory::pages;
 use crate::runtime::cpu;
 use crate::runtime::parallel::chunks;
-use crate::tensor::{DType, Window};
+use crate::tensor::{DType, Portion};
 
 /// What the results' memory is like, which decides the fastest way to write it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,12 +43,12 @@ pub(super) fn copy(task: &Task, view: &mut View, pages: ResultPages) -> Result<u
 
 /// The part of the result that these of the task's elements go to.
 #[allow(unsafe_code)]
-fn window<'a>(task: &'a Task, elements: Range<u64>) -> Window<'a> {
+fn portion<'a>(task: &'a Task, elements: Range<u64>) -> Portion<'a> {
     let clipped = elements.start.max(task.elements.start)..elements.end.min(task.elements.end);
     // SAFETY: a plan's parts are of disjoint pieces under one selection (`pieces_meeting` refuses
-    // overlaps), `Task::split` cuts each part into disjoint ranges, the window is clipped to this
-    // task's range just above, and a task drops each window before it makes the next.
-    unsafe { task.destination.window(&task.part.overlap, clipped) }
+    // overlaps), `Task::split` cuts each part into disjoint ranges, the portion is clipped to this
+    // task's range just above, and a task drops each portion before it makes the next.
+    unsafe { task.destination.portion(&task.part.overlap, clipped) }
 }
 
 fn copy_fixed_width(task: &Task, view: &mut View, pages: ResultPages) -> Result<u32> {
@@ -73,16 +73,16 @@ fn copy_fixed_width(task: &Task, view: &mut View, pages: ResultPages) -> Result<
 
     for chunk in chunks(task.elements.clone(), chunk_bytes / dtype.size()) {
         let range = task.bytes_of(&chunk);
-        let mut window = window(task, chunk.clone());
-        let Some(out) = window.contiguous() else {
+        let mut portion = portion(task, chunk.clone());
+        let Some(out) = portion.contiguous() else {
             let bytes = view.bytes(range.clone())?;
             check(range.start, bytes)?;
             if big_endian || dtype.value_mask().is_some() {
                 let mut native = bytes.to_vec();
                 normalize(dtype, big_endian, &mut native);
-                window.scatter(&native, chunk.start);
+                portion.scatter(&native, chunk.start);
             } else {
-                window.scatter(bytes, chunk.start);
+                portion.scatter(bytes, chunk.start);
             }
             continue;
         };
@@ -119,15 +119,15 @@ fn decode_varints(task: &Task, view: &mut View) -> Result<()> {
     for pair in points[first..=last].windows(2) {
         let packed = &all_packed[(pair[0].offset - origin) as usize..(pair[1].offset - origin) as usize];
         let elements = pair[0].element..pair[1].element;
-        let mut window = window(task, elements.clone());
-        if let Some(out) = window.contiguous() {
+        let mut portion = portion(task, elements.clone());
+        if let Some(out) = portion.contiguous() {
             values::decode_varints(dtype, packed, out)?;
             normalize(dtype, false, out);
         } else {
             decoded.resize(((elements.end - elements.start) * dtype.size()) as usize, 0);
             values::decode_varints(dtype, packed, &mut decoded)?;
             normalize(dtype, false, &mut decoded);
-            window.scatter(&decoded, elements.start);
+            portion.scatter(&decoded, elements.start);
         }
     }
     Ok(())
@@ -156,7 +156,7 @@ fn decode_message(task: &Task, view: &mut View, padded: bool, kept: &Slot<Vec<u8
     let found = decoded.len() as u64 / size;
     let expected = task.part.elements;
     ensure!(padded || found == expected, DataLoss, "expected {expected} values, found {found}");
-    window(task, 0..found).scatter(&decoded, 0);
+    portion(task, 0..found).scatter(&decoded, 0);
 
     let missing = found.max(task.elements.start)..task.elements.end;
     let zero = vec![0; size as usize];
@@ -164,7 +164,7 @@ fn decode_message(task: &Task, view: &mut View, padded: bool, kept: &Slot<Vec<u8
     let chunk_elements = (CHUNK_BYTES / size).min(missing.end.saturating_sub(missing.start));
     let padding = last.repeat(chunk_elements as usize);
     for chunk in chunks(missing, chunk_elements) {
-        window(task, chunk.clone()).scatter(&padding, chunk.start);
+        portion(task, chunk.clone()).scatter(&padding, chunk.start);
     }
     Ok(())
 }

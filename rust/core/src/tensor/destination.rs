@@ -15,7 +15,7 @@ pub struct Destination<'a> {
     borrowed: PhantomData<&'a mut [u8]>,
 }
 
-// SAFETY: it stands for a `&mut [u8]`, and the only way to its bytes is `window`, whose caller
+// SAFETY: it stands for a `&mut [u8]`, and the only way to its bytes is `portion`, whose caller
 // promises that no two threads reach the same ones.
 unsafe impl Sync for Destination<'_> {}
 
@@ -32,22 +32,22 @@ impl<'a> Destination<'a> {
     /// The part of the result that `elements` of a piece go to.
     ///
     /// # Safety
-    /// Windows that exist at once must be of disjoint pieces under one selection, or be disjoint
+    /// Portions that exist at once must be of disjoint pieces under one selection, or be disjoint
     /// ranges of one piece. Each element of a result comes from one element of one piece, so such
-    /// windows share no byte.
-    pub unsafe fn window<'w>(&'w self, overlap: &'w Overlap, elements: Range<u64>) -> Window<'w> {
-        Window { destination: self, overlap, elements }
+    /// portions share no byte.
+    pub unsafe fn portion<'w>(&'w self, overlap: &'w Overlap, elements: Range<u64>) -> Portion<'w> {
+        Portion { destination: self, overlap, elements }
     }
 }
 
-pub struct Window<'w> {
+pub struct Portion<'w> {
     destination: &'w Destination<'w>,
     overlap: &'w Overlap,
     elements: Range<u64>,
 }
 
-impl Window<'_> {
-    /// The window's bytes, if they are all taken and lie side by side in the result.
+impl Portion<'_> {
+    /// The portion's bytes, if they are all taken and lie side by side in the result.
     #[inline]
     pub fn contiguous(&mut self) -> Option<&mut [u8]> {
         let offset = self.overlap.contiguous(&self.elements)?;
@@ -68,7 +68,7 @@ impl Window<'_> {
         let Destination { start, element, elements, .. } = *self.destination;
         assert!(offset <= elements && len <= elements - offset, "a run lies outside the result");
         // SAFETY: the range is inside the borrowed buffer, as just checked. It is one of this
-        // window's runs, which no other window reaches, and `&mut self` allows one at a time.
+        // portion's runs, which no other portion reaches, and `&mut self` allows one at a time.
         unsafe {
             std::slice::from_raw_parts_mut(start.add(offset as usize * element), len as usize * element)
         }
@@ -101,7 +101,7 @@ mod tests {
             for (column, values) in [(0, [1, 3, 5]), (1, [2, 4, 6])] {
                 let overlap = Overlap::new(&Region([0..3, column..column + 1].into()), &selection).unwrap();
                 // SAFETY: the two pieces are disjoint.
-                scope.spawn(move || unsafe { destination.window(&overlap, 0..3) }.scatter(&values, 0));
+                scope.spawn(move || unsafe { destination.portion(&overlap, 0..3) }.scatter(&values, 0));
             }
         });
         assert_eq!(result, [1, 2, 3, 4, 5, 6]);
@@ -113,7 +113,7 @@ mod tests {
         let mut result = [0u8; 3];
         let destination = Destination::new(&mut result, 1);
         let overlap = Overlap::whole(4);
-        // SAFETY: there is no other window.
-        unsafe { destination.window(&overlap, 0..4) }.scatter(&[0; 4], 0);
+        // SAFETY: there is no other portion.
+        unsafe { destination.portion(&overlap, 0..4) }.scatter(&[0; 4], 0);
     }
 }
