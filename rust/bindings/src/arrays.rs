@@ -91,7 +91,7 @@ impl Memory {
         let descr = array.dtype();
         let is_plain = array.is_c_contiguous() && !descr.has_object();
         ensure!(is_plain, InvalidArgument, "the array is not C-contiguous, or holds objects");
-        // SAFETY: the pointer is to a live array object, and the GIL is held.
+        // SAFETY: the pointer is to a live array object, and this thread is attached.
         let start = unsafe { (*array.as_array_ptr()).fields.data.cast() };
         Ok(Self { array: array.clone().unbind(), start, len: array.len() * descr.itemsize() })
     }
@@ -166,7 +166,7 @@ pub fn fill_existing(
 ) -> Result<()> {
     let mut memories = Vec::new();
     for array in arrays {
-        // SAFETY: the pointer is to a live array object, and the GIL is held.
+        // SAFETY: the pointer is to a live array object, and this thread is attached.
         let flags = unsafe { (*array.as_array_ptr()).fields.flags };
         ensure!(flags & NPY_ARRAY_WRITEABLE != 0, InvalidArgument, "the array to fill is read-only");
         memories.push(Memory::of(array)?);

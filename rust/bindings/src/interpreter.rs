@@ -38,7 +38,7 @@ pub fn call<'py>(
         }
     }
     let guard = ParkOnUnwind;
-    // SAFETY: the GIL is held, both objects are alive, and the result is a new reference or null.
+    // SAFETY: this thread is attached, both objects are alive, and the result is a new reference or null.
     unsafe {
         let result = PyObject_CallObject(function.as_ptr(), arguments.as_ptr());
         std::mem::forget(guard);

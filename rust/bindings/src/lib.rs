@@ -48,7 +48,7 @@ fn object_graph_variables(py: Python, message: &[u8]) -> Result<Vec<(String, Str
     Ok(variables.into_iter().map(|found| (found.key, found.name, found.is_optimizer_state)).collect())
 }
 
-#[pymodule(gil_used = true)]
+#[pymodule(gil_used = false)]
 mod _native {
     use pyo3::prelude::*;
 

@@ -6,6 +6,7 @@ use std::ffi::CStr;
 use arrow_array::RecordBatchReader;
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
 use pyo3::prelude::*;
+use pyo3::sync::critical_section::with_critical_section;
 use pyo3::types::PyCapsule;
 
 const NAME: &CStr = c"arrow_array_stream";
@@ -21,6 +22,7 @@ pub fn wrap(
 pub fn take_stream(capsule: &Bound<PyCapsule>) -> PyResult<FFI_ArrowArrayStream> {
     let pointer = capsule.pointer_checked(Some(NAME))?;
     // SAFETY: by Arrow's protocol a capsule of this name points to a valid stream, which a consumer may
-    // move out if it leaves a released one behind, as `from_raw` does. The GIL keeps others away.
-    Ok(unsafe { FFI_ArrowArrayStream::from_raw(pointer.cast().as_ptr()) })
+    // move out if it leaves a released one behind, as `from_raw` does. Threads take turns at that.
+    let take = || unsafe { FFI_ArrowArrayStream::from_raw(pointer.cast().as_ptr()) };
+    Ok(with_critical_section(capsule.as_any(), take))
 }
