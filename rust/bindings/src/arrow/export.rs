@@ -192,6 +192,10 @@ struct Reader {
 }
 
 impl Reader {
+    fn is_remote(&self) -> bool {
+        self.records.files().iter().any(|file| file.source.is_remote())
+    }
+
     fn next_batch(&mut self) -> Result<Option<Batch>, Error> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
@@ -220,12 +224,32 @@ impl Reader {
     }
 }
 
+impl Drop for Reader {
+    fn drop(&mut self) {
+        let scan = self.scan.take();
+        without_gil_if(self.is_remote(), || drop(scan));
+    }
+}
+
+/// A consumer may call us with the GIL, which the threads of a remote read need to renew credentials.
+fn without_gil_if<T: Send>(is_needed: bool, work: impl FnOnce() -> T + Send) -> T {
+    let mut work = Some(work);
+    let mut run = || work.take().expect("it runs once")();
+    if is_needed && let Some(result) = Python::try_attach(|py| py.detach(&mut run)) {
+        return result;
+    }
+    run()
+}
+
 impl Iterator for Reader {
     type Item = Result<RecordBatch, ArrowError>;
 
     fn next(&mut self) -> Option<Self::Item> {
         // A panic that reached the consumer's C code would abort the process.
-        let next = catch_unwind(AssertUnwindSafe(|| Ok(self.next_batch()?.map(|batch| self.convert(batch)))));
+        let next = catch_unwind(AssertUnwindSafe(|| {
+            let batch = without_gil_if(self.is_remote(), || self.next_batch())?;
+            Ok(batch.map(|batch| self.convert(batch)))
+        }));
         match next.unwrap_or_else(|_| Err(err!(Unimplemented, "the reader panicked"))) {
             Ok(batch) => batch,
             Err(error) => Some(Err(to_arrow(self.failure.insert(error).clone()))),
