@@ -12,7 +12,7 @@ use super::cache::Slot;
 use super::foreign::{self, Foreign};
 use super::handle::Handle;
 use super::sizes::TASK_BYTES;
-use crate::store::{Location, Status, Version, changed};
+use crate::store::{self, Location, Status, Version, changed};
 use crate::{Cause, Context, Error, Result};
 
 pub struct Source {
@@ -273,5 +273,5 @@ fn missing_shard(location: &Location) -> Error {
         return err!(DataLoss, "this shard is there only as a .gz file: run gunzip on it")
             .because(Cause::Gzipped);
     }
-    err!(DataLoss, "this shard is missing (not copied, or renamed?)").because(Cause::MissingFile)
+    store::missing_shard()
 }

@@ -11,7 +11,7 @@ use crate::formats::file_names::{self, Shard};
 use crate::formats::state_file;
 use crate::io::{GZIP_MAGIC, fetch};
 use crate::store::Location;
-use crate::{Error, Kind, Result};
+use crate::{Cause, Error, Kind, Result};
 
 /// How far below a folder its only model may lie, as in `export/best/1712345678/`.
 const MAX_DEPTH: usize = 4;
@@ -71,12 +71,15 @@ pub fn among(search: Search, entries: &[Location]) -> Result<Vec<Target>> {
         targets: Vec::new(),
         sets: BTreeSet::new(),
         covered: BTreeSet::new(),
+        stand_ins: Vec::new(),
         failure: None,
     };
     let mut files = Vec::new();
     for entry in entries {
         if search.listing.is_file(entry)? {
             files.push(entry);
+        } else if is_named_as_tensors(entry) && entry.is_broken_link() {
+            finds.stand_ins.push((entry.clone(), entry.not_found()));
         }
     }
     hold_remote_ends(search, &files)?;
@@ -101,6 +104,8 @@ struct Finds<'a> {
     sets: BTreeSet<(Location, u32)>,
     /// The files of the targets.
     covered: BTreeSet<Location>,
+    /// Pointers, error pages, empty files and broken links that lie where tensors should.
+    stand_ins: Vec<(Location, Error)>,
     /// What to report if nothing is found.
     failure: Option<Error>,
 }
@@ -127,6 +132,9 @@ impl Finds<'_> {
                 self.failure = Some(error);
             }
             Err(error) if !error.is_about_content() => return Err(error),
+            Err(error) if is_stand_in(&error) && is_named_as_tensors(file) => {
+                self.stand_ins.push((file.clone(), error));
+            }
             Err(error) if is_alone || is_named_as_checkpoint => self.failure = Some(error),
             Err(_) => {}
         }
@@ -140,6 +148,10 @@ impl Finds<'_> {
     fn into_targets(mut self) -> Result<Vec<Target>> {
         if self.has_checkpoint() {
             self.targets.retain(|target| target.format.is_checkpoint());
+        } else if let Some((_, error)) = self.stand_ins.iter().find(|(file, _)| !self.covered.contains(file))
+        {
+            // It may be the model that is meant, so no other is taken in its place.
+            return Err(error.clone());
         }
         self.targets.sort_by_key(Target::unique_location);
         self.targets.dedup();
@@ -149,6 +161,16 @@ impl Finds<'_> {
             _ => Ok(self.targets),
         }
     }
+}
+
+pub fn is_named_as_tensors(file: &Location) -> bool {
+    let name = file.name().to_string_lossy();
+    let has_tensor_suffix = [".safetensors", ".pbmm", ".ckpt"].iter().any(|suffix| name.ends_with(suffix));
+    has_tensor_suffix || file_names::Shard::parse(file).is_some()
+}
+
+fn is_stand_in(error: &Error) -> bool {
+    matches!(error.cause, Some(Cause::LfsPointer | Cause::ErrorPage | Cause::Empty))
 }
 
 /// A bundle's data is known by its name, and is never looked into.

@@ -46,7 +46,7 @@ fn expand(folder: &Location, part: &str, listing: &Listing, matches: &mut Vec<Lo
     }
     let Some(first_wildcard) = part.find(WILDCARDS) else {
         let named = folder.join(part);
-        if passing_over_refusal(folder, listing.status(&named))?.is_some() {
+        if passing_over_refusal(folder, listing.status(&named))?.is_some() || named.is_broken_link() {
             matches.push(named);
         }
         return Ok(());

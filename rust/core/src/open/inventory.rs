@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::candidates::{hold_remote_ends, in_folder};
+use super::candidates::{hold_remote_ends, in_folder, is_named_as_tensors};
 use super::locate::{Precedence, Search};
 use super::reader::{ReadOptions, Reader};
 use super::record_files::{Sorted, matching, sort_out};
 use super::record_names::{incomplete_sets, is_side_file};
 use super::target::Target;
 use super::walk::Walk;
-use crate::formats::{file_names, state_file};
+use crate::formats::state_file;
 use crate::io::{Compression, GZIP_MAGIC, Listing, Stream, foreign};
 use crate::store::{Location, StorageOptions};
 use crate::{Cause, Error, Kind, Result};
@@ -74,9 +74,10 @@ impl Inventory {
                 continue;
             }
             let is_state = is_state_file(&file, &others, search)?;
-            let found = match is_state {
-                true => search.latest(&file, Precedence::Beside).map(|latest| latest.target),
-                false => search.without_state_files().file(&file),
+            let found = if is_state {
+                search.latest(&file, Precedence::Beside).map(|latest| latest.target)
+            } else {
+                search.without_state_files().file(&file)
             };
             match found {
                 Ok(target) => {
@@ -170,12 +171,6 @@ fn only_starts_as_gzip(file: &Location, listing: &Listing) -> Result<bool> {
         Err(error) if error.is_about_content() => Ok(true),
         Err(error) => Err(error),
     }
-}
-
-fn is_named_as_tensors(file: &Location) -> bool {
-    let name = file.name().to_string_lossy();
-    let has_tensor_suffix = [".safetensors", ".pbmm", ".ckpt"].iter().any(|suffix| name.ends_with(suffix));
-    has_tensor_suffix || file_names::Shard::parse(file).is_some()
 }
 
 /// Whether a pointer, an error page or an empty file lies where tensors should.

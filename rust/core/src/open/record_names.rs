@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::records::CACHE_SUFFIX;
-use crate::store::Location;
+use crate::store::{self, Location};
 use crate::{Cause, Error};
 
 /// Suffixes of indexes, checksums, descriptions and our own caches.
@@ -31,7 +31,7 @@ const SIDE_NAMES: &[&str] = &["checkpoint", "LICENSE", "README"];
 
 pub fn is_side_file(file: &Location) -> bool {
     let name = file.name().to_string_lossy();
-    let is_marker = name.starts_with('_') || name.ends_with("_$folder$");
+    let is_marker = (name.starts_with('_') && !name.contains(".tfrecord")) || name.ends_with("_$folder$");
     is_marker || SIDE_NAMES.contains(&&*name) || SIDE_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
 }
 
@@ -111,9 +111,9 @@ fn check_set(pattern: &Location, shards: &[ShardName]) -> Option<Error> {
 
 /// `first` is one of `absent` shards of `count` that are not there.
 pub fn missing_shard(first: &Location, absent: u64, count: u64) -> Error {
-    let mut error = err!(DataLoss, "this shard is missing (not copied, or renamed?)");
+    let mut error = store::missing_shard();
     if absent > 1 {
         error = error.noting(format!("so are {} more of the {count}", absent - 1));
     }
-    error.because(Cause::MissingFile).in_file(first.path())
+    error.in_file(first.path())
 }

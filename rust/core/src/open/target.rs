@@ -44,10 +44,11 @@ impl Target {
 
     /// What to pass in order to open this one and no other.
     pub fn unique_location(&self) -> Location {
-        self.files.first().cloned().unwrap_or_else(|| match self.location.name().is_empty() {
-            true => file_names::index(&self.location),
-            false => self.location.clone(),
-        })
+        match self.files.first() {
+            Some(first) => first.clone(),
+            None if self.location.name().is_empty() => file_names::index(&self.location),
+            None => self.location.clone(),
+        }
     }
 }
 

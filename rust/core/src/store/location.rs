@@ -185,6 +185,11 @@ impl Location {
         }
     }
 
+    /// Whether this is a symbolic link that leads to nothing.
+    pub fn is_broken_link(&self) -> bool {
+        self.is_local() && self.path.is_symlink() && self.stat().is_ok_and(|status| status.is_none())
+    }
+
     /// The entries of this folder whose names start with `prefix`, sorted.
     pub fn list(&self, prefix: &OsStr) -> Result<Vec<Listed>> {
         let mut entries = self.store().list(&self.path, prefix)?;

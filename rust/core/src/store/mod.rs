@@ -19,4 +19,4 @@ pub use location::Location;
 pub use memory::{MemoryStore, Request};
 pub use options::StorageOptions;
 pub use remote::credentials;
-pub use version::{Version, changed};
+pub use version::{Version, changed, missing_shard};

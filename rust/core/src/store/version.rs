@@ -24,3 +24,8 @@ impl Version {
 pub fn changed() -> Error {
     err!(DataLoss, "the file was changed or removed after the reader opened it").because(Cause::Changed)
 }
+
+/// The error for a file of a set that has no version, since it is not there.
+pub fn missing_shard() -> Error {
+    err!(DataLoss, "this shard is missing (not copied, or renamed?)").because(Cause::MissingFile)
+}
