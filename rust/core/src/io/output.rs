@@ -131,7 +131,7 @@ impl Output {
     pub fn finish(mut self) -> Result<Staged> {
         self.flush()?;
         self.upload.finish()?;
-        Ok(Staged { upload: self.upload })
+        Ok(Staged { upload: self.upload, target: self.target })
     }
 
     fn append(&mut self, bytes: &[u8], is_direct: bool) -> Result<()> {

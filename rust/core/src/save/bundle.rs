@@ -7,17 +7,16 @@
 //! In an object store that is the end, and the next save goes back to n. In a file system the shards
 //! of n + 1 are only links, and a second commit gives the bundle its usual names.
 
-use std::io::ErrorKind;
 use std::sync::Arc;
 
 use super::options::WriteOptions;
+use crate::Result;
 use crate::formats::file_names::{self, Shard};
 use crate::formats::v2::index::read_header;
 use crate::formats::v2::{Bundle, BundleWriter};
-use crate::io::{Folder, Listing, Output, Source, Staged};
+use crate::io::{Folder, Listing, Output, Source, Staged, overtaken};
 use crate::store::{Condition, Location};
 use crate::table::{Table, has_magic};
-use crate::{Error, Result};
 
 /// A bundle that is being written, and what it may replace.
 pub struct NewBundle {
@@ -58,13 +57,12 @@ pub fn publish(folder: &Folder, bundle: Bundle, index: Staged, condition: Condit
     };
     // The store checks this for the index, but by then our data would have replaced the other writer's.
     if !is_as_expected {
-        return Err(overtaken(prefix));
+        return Err(overtaken(&file_names::index(prefix)));
     }
     if prefix.store().is_file_system() && shard_count(live.as_ref())? == Some(count) {
         commit_under_next_count(folder, &bundle)?;
     }
-    commit(folder, bundle.data, index, condition)
-        .map_err(|error| if error.is_io(ErrorKind::AlreadyExists) { overtaken(prefix) } else { error })?;
+    folder.publish_set(bundle.data, index, condition)?;
     remove_parts(prefix)?;
     remove_data(prefix, Some(count))
 }
@@ -78,20 +76,7 @@ fn commit_under_next_count(folder: &Folder, bundle: &Bundle) -> Result<()> {
     }
     links.push(Output::create(&name(count), folder.is_durable())?.finish()?);
     let index = bundle.stage_index(&file_names::index(&bundle.prefix), count + 1, folder.is_durable())?;
-    commit(folder, links, index, Condition::Always)
-}
-
-fn commit(folder: &Folder, data: Vec<Staged>, index: Staged, condition: Condition) -> Result<()> {
-    for file in data {
-        file.publish(Condition::Always)?;
-    }
-    folder.sync()?;
-    folder.publish(index, condition)
-}
-
-fn overtaken(prefix: &Location) -> Error {
-    let reason = "another writer has saved at this prefix meanwhile, so this save was given up";
-    Error::io(file_names::index(prefix).path(), std::io::Error::new(ErrorKind::AlreadyExists, reason))
+    folder.publish_set(links, index, Condition::Always)
 }
 
 /// Removes the bundle at `prefix`, if there is one.

@@ -9,18 +9,17 @@
 //! save goes back to n. In a file system they are only links, and a second commit gives the usual names.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
 
 use super::bundle;
+use crate::Result;
 use crate::formats::Item;
 use crate::formats::file_names::MAX_SHARDS;
 use crate::formats::safetensors::index::Index;
 use crate::formats::safetensors::names::{self, Numbered};
 use crate::formats::safetensors::{self, save_id};
-use crate::io::{Folder, Listing, Output, Staged};
+use crate::io::{Folder, Listing, Output, Staged, overtaken};
 use crate::open::numbered_shards;
 use crate::store::{Condition, Location, Version};
-use crate::{Error, Result};
 
 /// Cuts items into runs of at most `max_bytes`, in order. A larger tensor is a run by itself.
 pub fn split<'a, 'b>(mut items: &'a [Item<'b>], max_bytes: u64) -> Vec<&'a [Item<'b>]> {
@@ -161,7 +160,7 @@ impl<'a, 'b> NewSet<'a, 'b> {
         let mut existing = Existing::at(self.base)?;
         // The store checks this for the index, but by then our shards would have replaced the other writer's.
         if !is_file_system && existing.index_version != before.index_version {
-            return Err(self.overtaken());
+            return Err(overtaken(&names::index(self.base)));
         }
         if existing.index_version.is_none() {
             existing = self.protect_unindexed(&folder, existing)?;
@@ -235,14 +234,7 @@ impl<'a, 'b> NewSet<'a, 'b> {
             }
         }
         let index = self.stage_index(&index, total_size)?;
-        for shard in staged {
-            shard.publish(Condition::Always)?;
-        }
-        folder.sync()?;
-        match folder.publish(index, condition) {
-            Err(error) if error.is_io(ErrorKind::AlreadyExists) => Err(self.overtaken()),
-            published => published,
-        }
+        folder.publish_set(staged, index, condition)
     }
 
     fn stage_shard(&self, file: &Location, items: &[Item]) -> Result<Staged> {
@@ -253,11 +245,6 @@ impl<'a, 'b> NewSet<'a, 'b> {
         let mut output = Output::create(&names::index(self.base), self.durable)?;
         output.write(&index.encode(total_size))?;
         output.finish()
-    }
-
-    fn overtaken(&self) -> Error {
-        let reason = "another writer has saved at this path meanwhile, so this save was given up";
-        Error::io(names::index(self.base).path(), std::io::Error::new(ErrorKind::AlreadyExists, reason))
     }
 }
 
