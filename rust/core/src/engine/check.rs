@@ -9,7 +9,7 @@ use super::strings;
 use super::verify::{hold_encoded, verify_pieces};
 use crate::catalog::{Catalog, Encoding, Entry, Piece};
 use crate::codec::values;
-use crate::runtime::interrupt;
+use crate::runtime::{interrupt, parallel};
 use crate::tensor::{DType, Storage};
 use crate::{Cause, Context, Error, Kind, Result};
 
@@ -24,12 +24,10 @@ pub fn check(
     mut advance: impl FnMut(u64) -> Result<()>,
 ) -> Result<Vec<Error>> {
     let mut problems = catalog.gaps.clone();
-    let mut rest = catalog.known();
-    while !rest.is_empty() {
-        let (group, later) = rest.split_at(group_len(rest));
+    let size_of = |entry: &Entry| entry.elements() * entry.dtype.size().max(1);
+    for group in parallel::groups(catalog.known(), GROUP_BYTES, size_of) {
         check_group(group, path, &mut problems)?;
         advance(group.iter().map(Entry::elements).fold(0, u64::saturating_add))?;
-        rest = later;
     }
     // Elements that are no tensor of the catalog still have checksums.
     if problems.is_empty() {
@@ -40,22 +38,13 @@ pub fn check(
     Ok(once_for_each_file(problems, !catalog.gaps.is_empty()))
 }
 
-fn group_len(entries: &[Entry]) -> usize {
-    let mut bytes = 0u64;
-    let fills_group = |entry: &Entry| {
-        bytes = bytes.saturating_add(entry.elements() * entry.dtype.size().max(1));
-        bytes >= GROUP_BYTES
-    };
-    entries.iter().position(fills_group).map_or(entries.len(), |last| last + 1)
-}
-
 fn check_group(entries: &[Entry], path: &Path, problems: &mut Vec<Error>) -> Result<()> {
     let pieces = entries.iter().flat_map(|entry| entry.pieces.iter().map(move |piece| (entry, piece)));
     locate_pieces(pieces.clone())?;
     let located: Vec<_> =
         pieces.filter_map(|(entry, piece)| Some((entry, piece.stored(entry).ok()?))).collect();
     let _pinned = hold_encoded(located.iter().map(|&(_, stored)| stored))?;
-    // One fetch settles the sound checksums. The loop below then repeats only those that failed.
+    // One fetch verifies all the checksums. The loop below reads again only those that failed.
     verify_pieces(&located)?;
 
     for entry in entries {

@@ -10,7 +10,7 @@ use super::interface::{Located, Records};
 use crate::Result;
 use crate::io::fetch::{self, Fetched, Request};
 use crate::runtime::interrupt;
-use crate::runtime::parallel::chunks;
+use crate::runtime::parallel::{chunks, groups};
 
 /// Beside the batch, a gather has no more than this in memory. Ctrl-C is heard between the parts.
 const PART_RECORDS: u64 = 1 << 16;
@@ -84,27 +84,14 @@ pub fn gather_with(
             Some(batch) => batch,
             None => batch.insert(records.start_batch(len)?),
         };
-        let mut rest = &located[..];
-        while !rest.is_empty() {
+        for part in groups(&located, PART_BYTES, Located::size) {
             if batch.len > 0 {
                 interrupt::check()?;
             }
-            let (part, later) = rest.split_at(part_len(rest));
             records.decode(part, &fetch(part)?, batch, len)?;
-            rest = later;
         }
     }
     batch.map_or_else(|| records.start_batch(0), Ok)
-}
-
-/// How many of the first records make a part.
-fn part_len(located: &[Located]) -> usize {
-    let mut bytes = 0;
-    let fills_part = |record: &Located| {
-        bytes += record.size();
-        bytes >= PART_BYTES
-    };
-    located.iter().position(fills_part).map_or(located.len(), |last| last + 1)
 }
 
 fn require_unchanged(located: &[Located], files: usize) -> Result<()> {

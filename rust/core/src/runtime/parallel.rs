@@ -129,6 +129,19 @@ fn with_helpers<R: Send>(helpers: usize, drain: impl Fn() -> Done<R> + Sync) -> 
     })
 }
 
+/// Cuts `items` into consecutive groups. Each ends with the item that takes its size to `limit`.
+pub fn groups<T>(mut items: &[T], limit: u64, size_of: impl Fn(&T) -> u64) -> impl Iterator<Item = &[T]> {
+    std::iter::from_fn(move || {
+        let mut size = 0u64;
+        let fills_group = |item: &T| {
+            size = size.saturating_add(size_of(item));
+            size >= limit
+        };
+        let len = items.iter().position(fills_group).map_or(items.len(), |last| last + 1);
+        items.split_off(..len).filter(|group| !group.is_empty())
+    })
+}
+
 /// Cuts `range` into consecutive ranges of at most `size`.
 pub fn chunks(range: std::ops::Range<u64>, size: u64) -> impl Iterator<Item = std::ops::Range<u64>> + Clone {
     let end = range.end;

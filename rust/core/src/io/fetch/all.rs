@@ -13,6 +13,8 @@ use crate::{Context, Result};
 
 /// Bytes that share a mapping keep it open beyond the cache's bound, so only this many are shared.
 const MOST_SHARED_MAPPINGS: usize = 1024;
+/// Merged requests include the gaps between their members, so only this much is read at a time.
+const GROUP_BYTES: u64 = 64 << 20;
 
 /// The bytes of each request, by its position.
 pub struct Fetched {
@@ -113,7 +115,7 @@ impl<'a> Unread<'a> {
     }
 }
 
-/// Copies the members, so that they do not keep a whole inflated file in memory.
+/// Copies the members, so that they do not keep all the other `bytes` in memory.
 fn copy_out(
     bytes: &[u8],
     members: impl Iterator<Item = (usize, Range<usize>)> + Clone,
@@ -135,27 +137,37 @@ fn read(requests: &[Request]) -> Result<Fetched> {
     let order = sorted(requests);
     let merged = merge(requests, &order, |source| costs_for(source, total))?;
     let mut fetched = Fetched::new(requests.len());
-    let mut add = |one: &Merged, buffer: Vec<u8>| {
-        let place =
-            |&position: &usize| (position, within(&requests[position].range, one.request.range.start));
-        fetched.add(buffer.into(), order[one.members.clone()].iter().map(place));
-    };
+    for group in parallel::groups(&merged, GROUP_BYTES, |one| one.request.size()) {
+        for (one, buffer) in read_group(group)? {
+            let start = one.request.range.start;
+            let positions = order[one.members.clone()].iter();
+            let members = positions.map(|&position| (position, within(&requests[position].range, start)));
+            let wanted: usize = members.clone().map(|(_, range)| range.len()).sum();
+            if wanted < buffer.len() / 2 {
+                copy_out(&buffer, members, &mut fetched)?;
+            } else {
+                fetched.add(buffer.into(), members);
+            }
+        }
+    }
+    Ok(fetched)
+}
 
+fn read_group<'a>(group: &'a [Merged]) -> Result<Vec<(&'a Merged<'a>, Vec<u8>)>> {
     let mut started = Vec::new();
     let mut for_threads = Vec::new();
-    for one in merged {
-        match start_in_background(&one)? {
+    for one in group {
+        match start_in_background(one)? {
             Some(read) => started.push((one, read)),
             None => for_threads.push(one),
         }
     }
-    for (one, buffer) in for_threads.iter().zip(read_on_threads(&for_threads, total)?) {
-        add(one, buffer);
-    }
+    let buffers = read_on_threads(&for_threads)?;
+    let mut done: Vec<_> = for_threads.into_iter().zip(buffers).collect();
     for (one, read) in started {
-        add(&one, read.finish().in_file(one.request.source.path())?);
+        done.push((one, read.finish().in_file(one.request.source.path())?));
     }
-    Ok(fetched)
+    Ok(done)
 }
 
 fn start_in_background(merged: &Merged) -> Result<Option<Box<dyn StartedRead>>> {
@@ -169,8 +181,8 @@ fn start_in_background(merged: &Merged) -> Result<Option<Box<dyn StartedRead>>> 
     reader.start_read(range.start, buffer).map(Some)
 }
 
-fn read_on_threads(merged: &[Merged], total: u64) -> Result<Vec<Vec<u8>>> {
-    let read_one = |one: &Merged, _: &mut Vec<u8>| {
+fn read_on_threads(merged: &[&Merged]) -> Result<Vec<Vec<u8>>> {
+    let read_one = |one: &&Merged, _: &mut Vec<u8>| {
         let Request { source, range } = &one.request;
         let handle = source.handle()?;
         let mut buffer = zeroed(check_range(range, handle.size()).in_file(source.path())?)?;
@@ -178,7 +190,8 @@ fn read_on_threads(merged: &[Merged], total: u64) -> Result<Vec<Vec<u8>>> {
         Ok(buffer)
     };
     let is_held = merged.iter().all(|one| one.request.source.holds(&one.request.range));
-    match in_flight(merged) {
+    let total = merged.iter().map(|one| one.request.size()).sum();
+    match in_flight(merged.iter().copied()) {
         Some(count) if !is_held => parallel::map_on(count, merged, read_one),
         _ => parallel::map(merged, total, read_one),
     }

@@ -79,8 +79,8 @@ pub(super) fn total_size(requests: &[Request]) -> u64 {
 }
 
 /// How many of these to have in flight, or nothing if that is up to the cores.
-pub(super) fn in_flight(merged: &[Merged]) -> Option<usize> {
-    merged.iter().filter(|one| one.costs.is_slow()).map(|one| one.costs.in_flight).max()
+pub(super) fn in_flight<'a>(merged: impl IntoIterator<Item = &'a Merged<'a>>) -> Option<usize> {
+    merged.into_iter().filter(|one| one.costs.is_slow()).map(|one| one.costs.in_flight).max()
 }
 
 /// Fails if any of these files has been changed in place. Each is asked once.
