@@ -39,7 +39,7 @@ pub fn refill(plans: &[Plan], buffers: Vec<&mut [u8]>, verify: Verify) -> Result
 /// Whether verifying first would mean asking a store for the same bytes again.
 fn would_read_twice(plans: &[Plan]) -> Result<bool> {
     for stored in pieces_of(plans) {
-        if stored.pending().is_some() && stored.source.handle()?.in_memory().is_none() {
+        if stored.checksum.is_some() && stored.source.handle()?.in_memory().is_none() {
             return Ok(true);
         }
     }

@@ -39,7 +39,10 @@ pub(super) enum Check<'a> {
 impl<'a> Check<'a> {
     pub fn choose(part: &Part<'a>, verify: Verify) -> Self {
         let stored = part.stored;
-        let Some(checksum) = stored.pending() else { return Self::Nothing };
+        let Some(checksum) = stored.checksum.as_deref() else { return Self::Nothing };
+        if checksum.has_passed() && (verify == Verify::Later || !verifies_again(part, checksum)) {
+            return Self::Nothing;
+        }
         if verify == Verify::Never || !can_check_while_copying(stored, checksum) {
             return Self::Nothing;
         }
@@ -54,6 +57,13 @@ impl<'a> Check<'a> {
         }
         Self::Whole(checksum)
     }
+}
+
+/// Bytes that are fetched again are verified again, unless that would mean fetching a whole slice
+/// for a part of it.
+fn verifies_again(part: &Part, checksum: &Checksum) -> bool {
+    let is_whole = part.overlap.elements() == part.elements;
+    !part.stored.source.is_in_memory() && (is_whole || checksum.blocks().is_some())
 }
 
 /// A V1 block of many small pieces is better verified once than by each of them.
@@ -99,7 +109,7 @@ impl<'a> Task<'a> {
                 let ranges = overlap.granules(block, most);
                 let mut numbers =
                     ranges.iter().flat_map(|range| range.start / block..range.end.div_ceil(block));
-                if numbers.all(|number| blocks.has_passed(number)) {
+                if self.part.stored.source.is_in_memory() && numbers.all(|number| blocks.has_passed(number)) {
                     return Self { check: Check::Nothing, ..self }.split(task_bytes, tasks);
                 }
                 for range in ranges {

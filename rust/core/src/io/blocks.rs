@@ -96,9 +96,6 @@ impl Blocks {
     /// Verifies whole blocks, from block `first` on. The range starts at `origin` of its file.
     pub fn verify(&self, first: u64, bytes: &[u8], origin: u64) -> Result<()> {
         for (block, number) in bytes.chunks(self.size as usize).zip(first..) {
-            if self.has_passed(number) {
-                continue;
-            }
             let start = origin + number * self.size;
             let range = start..start + block.len() as u64;
             crc::expect(self.masked_crcs[number as usize], crc::of(block))

@@ -1,4 +1,4 @@
-//! A stored CRC32C over a range of a source, verified at most once.
+//! A stored CRC32C over a range of a source, and whether it has been verified.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
