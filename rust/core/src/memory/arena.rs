@@ -12,7 +12,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::mapped_pages::MappedPages;
+use super::mapped_pages::{MappedPages, has_address_limit};
 use crate::runtime::fork::ForkSafe;
 
 /// The largest base page of any supported system, so that no two allocations share one.
@@ -30,17 +30,17 @@ static RECENT_SIZES: ForkSafe<VecDeque<usize>> = ForkSafe::new(VecDeque::new());
 static SPARES: ForkSafe<VecDeque<MappedPages>> = ForkSafe::new(VecDeque::new());
 
 /// The pages that have not been handed out yet.
-pub struct Arena(Pages);
+pub struct Arena(Backing);
 
 /// A part of an arena that nothing else refers to. Dropping it frees it, whatever becomes of the others.
 pub struct Allocation {
-    pages: Pages,
+    pages: Backing,
     len: usize,
 }
 
-enum Pages {
-    Own(MappedPages),
-    Borrowed(Loan),
+enum Backing {
+    Owned(MappedPages),
+    Loaned(Loan),
 }
 
 /// The sole use of these addresses of a kept mapping.
@@ -65,20 +65,21 @@ impl Arena {
             return None;
         }
         let is_repeated = note_size(bytes);
-        let pages = take_spare(bytes).or_else(|| new_pages(bytes))?;
-        if !is_repeated {
-            return Some(Self(Pages::Own(pages)));
+        let pages = take_spare(bytes).or_else(|| MappedPages::new(bytes))?;
+        // Spares would count against such a limit, and the system cannot take addresses back.
+        if !is_repeated || has_address_limit() {
+            return Some(Self(Backing::Owned(pages)));
         }
         let addresses = pages.addresses();
-        Some(Self(Pages::Borrowed(Loan { mapping: Arc::new(KeptMapping(Some(pages))), addresses })))
+        Some(Self(Backing::Loaned(Loan { mapping: Arc::new(KeptMapping(Some(pages))), addresses })))
     }
 
     /// The next `len` bytes, if that is large and they are left.
     pub fn take(&mut self, len: usize) -> Option<Allocation> {
         let rounded = len.checked_next_multiple_of(PAGE).filter(|_| len >= MIN_ALLOCATION_BYTES)?;
         let pages = match &mut self.0 {
-            Pages::Own(pages) => Pages::Own(pages.take_front(rounded)?),
-            Pages::Borrowed(loan) => Pages::Borrowed(loan.take_front(rounded)?),
+            Backing::Owned(pages) => Backing::Owned(pages.take_front(rounded)?),
+            Backing::Loaned(loan) => Backing::Loaned(loan.take_front(rounded)?),
         };
         Some(Allocation { pages, len })
     }
@@ -89,8 +90,8 @@ impl Allocation {
     /// result, so each byte must be written before it is read.
     pub fn span(&self) -> (*mut u8, usize) {
         let start = match &self.pages {
-            Pages::Own(pages) => pages.addresses().start,
-            Pages::Borrowed(loan) => loan.addresses.start,
+            Backing::Owned(pages) => pages.addresses().start,
+            Backing::Loaned(loan) => loan.addresses.start,
         };
         (std::ptr::with_exposed_provenance_mut(start), self.len)
     }
@@ -141,13 +142,5 @@ fn take_spare(bytes: usize) -> Option<MappedPages> {
     SPARES.with(|spares| {
         let position = spares.iter().rposition(|spare| spare.addresses().len() == bytes)?;
         spares.remove(position)
-    })
-}
-
-fn new_pages(bytes: usize) -> Option<MappedPages> {
-    MappedPages::new(bytes).or_else(|| {
-        // Spares count against a limit on the address space.
-        drop(SPARES.with(std::mem::take));
-        MappedPages::new(bytes)
     })
 }

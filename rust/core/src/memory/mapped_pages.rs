@@ -67,3 +67,19 @@ impl Drop for MappedPages {
         }
     }
 }
+
+/// Whether the process may map only so much, as after `ulimit -v` or `ulimit -d`.
+#[cfg(target_os = "linux")]
+pub fn has_address_limit() -> bool {
+    [libc::RLIMIT_AS, libc::RLIMIT_DATA].into_iter().any(|resource| {
+        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: the call only writes `limit`.
+        unsafe { libc::getrlimit(resource, &mut limit) };
+        limit.rlim_cur != libc::RLIM_INFINITY
+    })
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn has_address_limit() -> bool {
+    false
+}
