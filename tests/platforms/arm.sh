@@ -13,7 +13,7 @@ create() {
         "${MICROMAMBA:-micromamba}" create --yes --prefix "$prefix" --override-channels --channel conda-forge "$@"
 }
 # The oldest Rust that we support is tried on the way.
-create "$work/rust" --no-deps rust=1.89 "rust-std-$target=1.89"
+create "$work/rust" --no-deps rust=1.89 "rust-std-$target=1.89" rust-std-x86_64-unknown-linux-gnu=1.89
 CONDA_OVERRIDE_GLIBC=2.28 create "$work/python" --platform linux-aarch64 --no-pyc python=3.11
 .venv/bin/pip install --quiet --upgrade --target "$work/site" --platform manylinux_2_28_aarch64 \
     --platform manylinux2014_aarch64 --python-version 3.11 --only-binary :all: numpy ml_dtypes rich pillow pytest

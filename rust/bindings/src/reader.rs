@@ -205,6 +205,7 @@ impl Reader {
         let selection = axes.map(selection).transpose()?;
         let mut plan = detached(py, || self.reader.plan(name, selection.as_ref()))?;
         if let Some(shape) = shape {
+            assert_eq!(shape.iter().product::<u64>(), plan.elements(), "a shape must fit its selection");
             plan.shape = shape.into();
         }
         Ok(self.execute(py, vec![plan])?.remove(0))

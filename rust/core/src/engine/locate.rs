@@ -36,6 +36,7 @@ pub fn locate_pieces<'a>(pieces: impl Iterator<Item = (&'a Entry, &'a Piece)> + 
 }
 
 fn locate_group(group: &[(&Entry, &Piece)], requests: &[Request]) -> Result<()> {
+    // The bytes also stay in the cache, for the reads that follow.
     let _pinned = fetch::hold(requests)?;
     for (entry, piece) in group {
         match piece.stored(entry) {

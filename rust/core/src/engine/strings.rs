@@ -1,4 +1,4 @@
-//! Carries out plans for strings, and verifies the other tensors whose elements vary in size.
+//! Executes plans for strings, and verifies the other tensors whose elements vary in size.
 
 use std::borrow::Cow;
 use std::ops::Range;

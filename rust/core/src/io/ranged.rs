@@ -132,7 +132,7 @@ impl Ranged {
         found.retain(|extent| {
             let is_evicted = extent.is_evicted();
             if is_evicted {
-                // The extent is dropped outside the lock, since its slot takes the same one.
+                // Dropped outside the lock, since one `ForkSafe` must not be used within another.
                 let _removed = self.extents.with(|extents| extents.remove(&extent.range.start));
             }
             !is_evicted

@@ -1,9 +1,8 @@
 //! Reads a file of a slow store from front to back, with requests in flight ahead of the reader.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::bytes::Bytes;
 use super::handle::Handle;
@@ -11,6 +10,7 @@ use super::started::start_read;
 use crate::Result;
 use crate::memory::pages::advise_huge_pages;
 use crate::memory::zeroed;
+use crate::runtime::fork::ForkSafe;
 use crate::store::StartedRead;
 
 /// A reader that only wants to see what kind of file this is gets no more.
@@ -19,10 +19,15 @@ const FIRST_BYTES: u64 = 64 << 10;
 const GROWTH: u64 = 32;
 const MOST_AHEAD: u64 = 192 << 20;
 const REQUEST_BYTES: Range<u64> = 256 << 10..4 << 20;
-/// For all readers of the process together. Each may have one request in spite of it.
+/// The limit for all readers together. A reader with no request may always start one.
 const MOST_AHEAD_IN_ALL: u64 = 256 << 20;
 
-static AHEAD_IN_ALL: AtomicU64 = AtomicU64::new(0);
+/// By process, since a forked child inherits readers that it never drops.
+static AHEAD_IN_ALL: ForkSafe<BTreeMap<u32, u64>> = ForkSafe::new(BTreeMap::new());
+
+fn with_ahead_in_all<T>(process: u32, work: impl FnOnce(&mut u64) -> T) -> T {
+    AHEAD_IN_ALL.with(|counts| work(counts.entry(process).or_insert(0)))
+}
 
 pub(super) struct ReadAhead {
     handle: Arc<Handle>,
@@ -39,6 +44,7 @@ pub(super) struct ReadAhead {
 struct Pending {
     range: Range<u64>,
     reply: Option<Reply>,
+    process: u32,
 }
 
 enum Reply {
@@ -112,7 +118,7 @@ impl ReadAhead {
             let start = self.queue.back().map_or(offset, |last| last.range.end);
             let has_room = start < offset + distance
                 && self.queue.len() < in_flight
-                && AHEAD_IN_ALL.load(Relaxed) < MOST_AHEAD_IN_ALL;
+                && with_ahead_in_all(self.process, |bytes| *bytes) < MOST_AHEAD_IN_ALL;
             if start >= self.handle.size() || !(has_room || self.queue.is_empty()) {
                 return Ok(());
             }
@@ -136,8 +142,9 @@ impl ReadAhead {
 
 impl Pending {
     fn new(range: Range<u64>, reply: Reply) -> Self {
-        AHEAD_IN_ALL.fetch_add(range.end - range.start, Relaxed);
-        Self { range, reply: Some(reply) }
+        let process = std::process::id();
+        with_ahead_in_all(process, |bytes| *bytes += range.end - range.start);
+        Self { range, reply: Some(reply), process }
     }
 
     fn receive(&mut self) -> Result<Bytes> {
@@ -152,7 +159,7 @@ impl Pending {
 
 impl Drop for Pending {
     fn drop(&mut self) {
-        AHEAD_IN_ALL.fetch_sub(self.range.end - self.range.start, Relaxed);
+        with_ahead_in_all(self.process, |bytes| *bytes -= self.range.end - self.range.start);
     }
 }
 

@@ -15,6 +15,7 @@ const MOST_ADVISED_BYTES: u64 = 256 << 20;
 /// Costs next to nothing while the data is in memory. Failures are left for the reads to find.
 #[inline]
 pub fn advise(requests: &[Request]) {
+    // Not `any`: every source must be marked as fetched.
     let is_new = requests.iter().filter(|request| request.source.is_first_fetch()).count() > 0;
     if !requests.is_empty() && advice::is_cold_by_sample(is_new, || advise_sample(requests)) {
         advise_all(requests);

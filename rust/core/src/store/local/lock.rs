@@ -29,7 +29,8 @@ impl Lock {
                 interrupt::pause()?;
             }
             // The last holder removed this file before it let go, so the lock is now on another.
-            let is_removed = file.metadata().is_ok_and(|metadata| sys::is_unlinked(&metadata));
+            let is_removed =
+                file.metadata().is_ok_and(|metadata| sys::is_unlinked(&metadata)) && !leads_to(path, &file);
             // NFS renames an open file instead. Some FUSE mounts never give one file the same number
             // twice, so asking this only after a wait keeps the loop from going on for ever.
             let is_renamed = has_waited && !leads_to(path, &file);
@@ -38,6 +39,7 @@ impl Lock {
             }
             // Closing is not enough: a child forked meanwhile shares the lock.
             let _ = file.unlock();
+            interrupt::check()?;
         }
     }
 }

@@ -25,7 +25,7 @@ impl ObjectReader {
     async fn fill(&self, client: &Client, offset: u64, out: &mut [u8]) -> Result<()> {
         let Object { key, path, .. } = &self.object;
         let failed = |error: object_store::Error| match self.object.failure(client, &error) {
-            // The second is a condition that does not hold.
+            // A failed `If-Match` arrives as `AlreadyExists`.
             error if error.is_io(ErrorKind::NotFound) || error.is_io(ErrorKind::AlreadyExists) => {
                 changed().in_file(path)
             }

@@ -44,7 +44,7 @@ fn part_size(planned: u64, written: u64) -> usize {
 pub struct ObjectUpload {
     object: Object,
     /// Marks the object as ours. A request that is retried can meet the result of its own first attempt.
-    mark: String,
+    tag: String,
     state: Mutex<State>,
     /// What it adds to `WAITING_BYTES`.
     waiting_bytes: usize,
@@ -87,11 +87,11 @@ impl ObjectUpload {
         let nanos = std::time::SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_nanos());
         let random =
             std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), (nanos, std::process::id()));
-        Self { object, mark: format!("{random:016x}"), state: Mutex::default(), waiting_bytes: 0 }
+        Self { object, tag: format!("{random:016x}"), state: Mutex::default(), waiting_bytes: 0 }
     }
 
     fn attributes(&self) -> Attributes {
-        Attributes::from_iter([(mark_attribute(), self.mark.clone())])
+        Attributes::from_iter([(tag_attribute(), self.tag.clone())])
     }
 
     fn start_multipart(&self) -> Result<Multipart> {
@@ -199,11 +199,11 @@ impl ObjectUpload {
     /// Whether the object that is there is this very upload.
     fn has_arrived(&self) -> bool {
         let Ok(Some(found)) = self.object.head() else { return false };
-        found.attributes.get(&mark_attribute()).is_some_and(|mark| mark.as_ref() == self.mark)
+        found.attributes.get(&tag_attribute()).is_some_and(|tag| tag.as_ref() == self.tag)
     }
 }
 
-fn mark_attribute() -> Attribute {
+fn tag_attribute() -> Attribute {
     Attribute::Metadata("tensorpack-upload".into())
 }
 
