@@ -12,12 +12,12 @@ from support import ROOT, flip, listing, write_records
 from tensorpack_rs._native import MemoryStore
 
 ROWS = [b"%04d" % number * (20 + number % 7) for number in range(3000)]
-# Each has the size and both ends of ROWS, and so is given its index.
+# Each has the size and both ends of ROWS, and the records that are sampled, and so is given its index.
 LOOKALIKES = {
     "a payload differs": [*ROWS[:1500], ROWS[1500][::-1], *ROWS[1501:]],
     "two of one size are swapped": [*ROWS[:1500], ROWS[1507], *ROWS[1501:1507], ROWS[1500], *ROWS[1508:]],
     "two sizes are swapped": [*ROWS[:1500], ROWS[1501], ROWS[1500], *ROWS[1502:]],
-    "the middle is reversed": [*ROWS[:1490], *ROWS[1490:1510][::-1], *ROWS[1510:]],
+    "the middle is reversed": [*ROWS[:1490], *ROWS[1490:1504][::-1], *ROWS[1504:]],
 }
 
 
@@ -101,3 +101,22 @@ def test_a_stored_index_of_version_2(path, indexes):
     flip(shutil.copy(ROOT / "tests/stored/1/plain.tfrecord", path), 0)
     records = tp.TFRecords(path, {"n": tp.Feature("int64", ())}, index_dir=indexes)
     assert (records[1:]["n"].tolist(), listing(indexes)) == (list(range(1, 20)), before)
+
+
+ENDS = bytes(2000)
+
+
+def test_an_index_with_other_numbers_is_not_taken(path, indexes):
+    len(tp.TFRecords(write_records(path, [ENDS, b"1" * 10, b"2" * 10, b"X", b"Y", ENDS]), index_dir=indexes))
+    rows = [ENDS, b"3" * 36, b"X", b"Y", ENDS]
+    assert tp.TFRecords(write_records(path.with_name("other"), rows), index_dir=indexes)[:] == rows
+
+
+def test_shards_that_look_alike_each_get_an_index():
+    store = MemoryStore()
+    rows = [ENDS, b"1", ENDS, ENDS, b"2", ENDS]
+    with tp.TFRecordWriter(f"{store.url}/train", max_bytes=4100, index_dir=f"{store.url}/indexes") as writer:
+        for row in rows:
+            writer.write(row)
+    assert len(writer.files) == 2
+    assert tp.TFRecords(writer.files, index_dir=f"{store.url}/indexes")[:] == rows

@@ -5,6 +5,9 @@
 //! path, as every index of version 1 is. No name has the file's own in it, so no glob for records
 //! matches an index.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
 use super::frame::HEADER;
 use super::index::{FileIndex, path_hash};
 use crate::Result;
@@ -14,12 +17,8 @@ use crate::store::{Condition, Location};
 
 /// So much of each end of a file names its index.
 const END_BYTES: u64 = 1024;
-
-#[derive(Clone, Copy)]
-pub enum NamedAfter {
-    Content,
-    Path,
-}
+/// The index of a local file's copy is tried on so many records before it is used.
+const SAMPLED_RECORDS: usize = 32;
 
 pub struct IndexDir<'a> {
     folder: &'a Location,
@@ -36,10 +35,27 @@ impl<'a> IndexDir<'a> {
         self.listing.learn(&[self.folder.join("")])
     }
 
-    /// A damaged or outdated index counts as none.
-    pub fn load(&self, file: &Source) -> Result<Option<FileIndex>> {
-        for named_after in [NamedAfter::Path, NamedAfter::Content] {
-            let location = self.location(file, named_after)?;
+    /// The index of this name, or else one that `scan` makes. A damaged or outdated one counts as none.
+    pub fn load_or_make(
+        &self,
+        file: &Source,
+        name: u64,
+        scan: impl FnOnce() -> Result<FileIndex>,
+    ) -> Result<FileIndex> {
+        let name = match self.load(file, name)? {
+            Some(index) if fits_sample(&index, file)? => return Ok(index),
+            // That one stays, for the file that it was made from.
+            Some(_) => path_hash(file),
+            None => name,
+        };
+        let index = scan()?;
+        self.store(&index, file, name)?;
+        Ok(FileIndex { payload_crcs: Vec::new(), ..index })
+    }
+
+    fn load(&self, file: &Source, name: u64) -> Result<Option<FileIndex>> {
+        for name in [path_hash(file), name] {
+            let location = self.location(name);
             if !self.listing.is_file(&location)? {
                 continue;
             }
@@ -64,27 +80,58 @@ impl<'a> IndexDir<'a> {
 
     /// Ranks that store at once all commit the same content. A lost index is only scanned again, so
     /// none is synced.
-    pub fn store(&self, index: &FileIndex, file: &Source, named_after: NamedAfter) -> Result<()> {
+    pub fn store(&self, index: &FileIndex, file: &Source, name: u64) -> Result<()> {
         let Some(bytes) = index.encode(file, true) else { return Ok(()) };
-        let mut output = Output::create(&self.location(file, named_after)?, false)?;
+        let mut output = Output::create(&self.location(name), false)?;
         output.write(&bytes)?;
         output.finish()?.publish(Condition::Always)
     }
 
-    fn location(&self, file: &Source, named_after: NamedAfter) -> Result<Location> {
-        let hash = match named_after {
-            NamedAfter::Content => content_hash(file)?,
-            NamedAfter::Path => path_hash(file),
-        };
-        Ok(self.folder.join(format!("{hash:016x}.tpindex")))
+    fn location(&self, name: u64) -> Location {
+        self.folder.join(format!("{name:016x}.tpindex"))
     }
 }
 
-/// The first header is left out, so that damage to it does not cost the file its index.
-fn content_hash(file: &Source) -> Result<u64> {
-    let size = file.size()?;
-    let start = HEADER.min(size);
-    let ends = [start..size.min(start + END_BYTES), size.saturating_sub(END_BYTES).max(start)..size];
-    let fetched = fetch::all(&ends.map(|range| Request { source: file, range }))?;
-    Ok(crc_fast::crc64_nvme(&[&size.to_le_bytes(), fetched.get(0), fetched.get(1)].concat()))
+/// What each file's index is named. Files of one set that look alike get names of their own.
+pub fn index_names(files: &[&Source]) -> Result<Vec<u64>> {
+    let mut requests = Vec::new();
+    for &source in files {
+        let size = source.size()?;
+        // The first header is left out, so that damage to it does not cost the file its index.
+        let start = HEADER.min(size);
+        requests.push(Request { source, range: start..size.min(start + END_BYTES) });
+        requests.push(Request { source, range: size.saturating_sub(END_BYTES).max(start)..size });
+    }
+    let ends = fetch::all(&requests)?;
+    let mut names = Vec::new();
+    let mut paths_by_name: BTreeMap<u64, BTreeSet<&Path>> = BTreeMap::new();
+    for (number, file) in files.iter().enumerate() {
+        let content = [&file.size()?.to_le_bytes(), ends.get(2 * number), ends.get(2 * number + 1)];
+        let name = crc_fast::crc64_nvme(&content.concat());
+        paths_by_name.entry(name).or_default().insert(file.path());
+        names.push(name);
+    }
+    for (name, file) in names.iter_mut().zip(files) {
+        if paths_by_name[name].len() > 1 {
+            *name = path_hash(file);
+        }
+    }
+    Ok(names)
+}
+
+/// Whether a sample of the records end in the checksums that were indexed. In an object store that
+/// would take too many requests, and in a compressed file a pass over all of it.
+fn fits_sample(index: &FileIndex, file: &Source) -> Result<bool> {
+    if index.payload_crcs.is_empty() || file.is_remote() || index.end() != file.size()? {
+        return Ok(true);
+    }
+    let count = index.payload_crcs.len();
+    let numbers: Vec<_> = (0..count).step_by(count.div_ceil(SAMPLED_RECORDS)).collect();
+    let trailer = |&number: &usize| {
+        let end = index.offsets[number + 1];
+        Request { source: file, range: end - 4..end }
+    };
+    let found = fetch::all(&numbers.iter().map(trailer).collect::<Vec<_>>())?;
+    let mut sampled = numbers.iter().enumerate();
+    Ok(sampled.all(|(position, &number)| found.get(position) == index.payload_crcs[number].to_le_bytes()))
 }

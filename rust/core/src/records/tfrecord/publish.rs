@@ -9,7 +9,7 @@
 
 use super::file_writer::Finished;
 use super::index::FileIndex;
-use super::index_dir::{IndexDir, NamedAfter};
+use super::index_dir::{IndexDir, index_names};
 use crate::Result;
 use crate::formats::file_names::{self, Shard};
 use crate::io::{CHUNK_BYTES, Folder, Listing, Output, Source, Staged, Stream};
@@ -27,7 +27,7 @@ pub struct Publication<'a> {
 pub fn publish_file(publication: &Publication, file: Finished) -> Result<()> {
     let folder = Folder::lock(publication.target, publication.durable)?;
     folder.publish(file.staged, Condition::Always)?;
-    publication.store_index(publication.target, file.size, file.index.as_ref());
+    publication.store_indexes(std::slice::from_ref(publication.target), vec![(file.size, file.index)]);
     Ok(())
 }
 
@@ -65,9 +65,7 @@ pub fn publish_shards(publication: &Publication, shards: Vec<Finished>) -> Resul
     Location::delete_all(&old_where(&|old_count| old_count != count))?;
     folder.sync()?;
 
-    for (name, (size, index)) in names.iter().zip(indexes) {
-        publication.store_index(name, size, index.as_ref());
-    }
+    publication.store_indexes(&names, indexes);
     if has_whole_file {
         warning::warn(format!(
             "{base} is still there beside its shards, and a glob or folder would read both"
@@ -96,16 +94,22 @@ fn bound_for(name: &Location, local: &Staged, durable: bool) -> Result<Staged> {
 }
 
 impl Publication<'_> {
-    /// The records are published by now, and a reader can do without their index, so a failure only warns.
-    fn store_index(&self, file: &Location, size: u64, index: Option<&FileIndex>) {
-        let (Some(folder), Some(index)) = (self.index_dir, index) else { return };
-        let store = || {
-            let source = Source::file(file, false)?;
-            ensure!(source.stored_size() == size, DataLoss, "another writer has replaced the file");
-            IndexDir::new(folder).store(index, &source, NamedAfter::Content)
+    /// The records are published by now, and a reader can do without their indexes, so a failure only warns.
+    fn store_indexes(&self, files: &[Location], written: Vec<(u64, Option<FileIndex>)>) {
+        let Some(folder) = self.index_dir else { return };
+        let store = || -> Result<()> {
+            let sources = files.iter().map(|file| Source::file(file, false)).collect::<Result<Vec<_>>>()?;
+            let names = index_names(&sources.iter().map(|source| &**source).collect::<Vec<_>>())?;
+            for ((source, name), (size, index)) in sources.iter().zip(names).zip(written) {
+                ensure!(source.stored_size() == size, DataLoss, "another writer has replaced the file");
+                if let Some(index) = index {
+                    IndexDir::new(folder).store(&index, source, name)?;
+                }
+            }
+            Ok(())
         };
         if let Err(error) = store() {
-            warning::warn(format!("{file} was written, but its index was not: {error}"));
+            warning::warn(format!("{} was written, but its index was not: {error}", self.target));
         }
     }
 }

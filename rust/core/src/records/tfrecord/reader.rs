@@ -8,9 +8,10 @@ use once_cell::race::OnceBox;
 use super::decoder::Decoder;
 use super::detect::in_record;
 use super::frame::{self, OVERHEAD};
-use super::index::FileIndex;
-use super::index_dir::{IndexDir, NamedAfter};
+use super::index::{FileIndex, path_hash};
+use super::index_dir::{IndexDir, index_names};
 use super::stream_reader::StreamReader;
+use crate::io::Source;
 use crate::io::fetch::Fetched;
 use crate::records::batch::Batch;
 use crate::records::counts::Counts;
@@ -73,13 +74,22 @@ impl TfRecords {
     }
 
     fn index(&self) -> Result<&Index> {
-        self.index.get_or_try_init(|| {
-            let kept = self.files.first().and_then(|file| file.options.index_dir.as_ref()).map(IndexDir::new);
-            if let Some(kept) = &kept {
-                kept.list()?;
-            }
-            let files = scan_all(&self.files, |_, file, set_bytes| index_of(file, set_bytes, kept.as_ref()))?;
-            Ok(Index::new(files))
+        self.index.get_or_try_init(|| self.index_files().map(Index::new))
+    }
+
+    fn index_files(&self) -> Result<Vec<FileIndex>> {
+        let scan = |file: &RecordFile, set_bytes, with_crcs| {
+            FileIndex::scan(file, file.stream_for_scan(set_bytes)?, with_crcs)
+        };
+        let Some(folder) = self.files.first().and_then(|file| file.options.index_dir.as_ref()) else {
+            return scan_all(&self.files, |_, file, set_bytes| scan(file, set_bytes, false));
+        };
+        let index_dir = IndexDir::new(folder);
+        index_dir.list()?;
+        let sources: Vec<&Source> = self.files.iter().map(|file| &*file.source).collect();
+        let names = index_names(&sources)?;
+        scan_all(&self.files, |position, file, set_bytes| {
+            index_dir.load_or_make(&file.source, names[position], || scan(file, set_bytes, true))
         })
     }
 
@@ -110,16 +120,6 @@ fn verify_indexed(bytes: &[u8], located: &Located) -> Result<()> {
     if located.verify { frame::verify_payload(bytes) } else { Ok(()) }
 }
 
-fn index_of(file: &RecordFile, set_bytes: u64, kept: Option<&IndexDir>) -> Result<FileIndex> {
-    let Some(kept) = kept else { return FileIndex::scan(file, file.stream_for_scan(set_bytes)?, false) };
-    if let Some(index) = kept.load(&file.source)? {
-        return Ok(index);
-    }
-    let index = FileIndex::scan(file, file.stream_for_scan(set_bytes)?, true)?;
-    kept.store(&index, &file.source, NamedAfter::Content)?;
-    Ok(FileIndex { payload_crcs: Vec::new(), ..index })
-}
-
 /// Where the index came from another file, this also leaves a right one for the next reader.
 #[cold]
 fn not_as_indexed(located: &Located) -> Error {
@@ -129,7 +129,7 @@ fn not_as_indexed(located: &Located) -> Error {
     };
     let index_again = || {
         let index = FileIndex::scan(file, file.stream()?, true)?;
-        IndexDir::new(folder).store(&index, &file.source, NamedAfter::Path)?;
+        IndexDir::new(folder).store(&index, &file.source, path_hash(&file.source))?;
         index.damage.map_or(Ok(()), Err)
     };
     let stale = err!(DataLoss, "the index in {folder} was made from a file that differs from this one here");
