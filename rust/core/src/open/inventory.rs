@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::candidates::{hold_remote_ends, in_folder, is_named_as_tensors};
+use super::candidates::{hold_remote_ends, in_folder, is_named_as_tensors, is_stand_in};
 use super::locate::{Precedence, Search};
 use super::reader::{ReadOptions, Reader};
 use super::record_files::{Sorted, matching, sort_out};
-use super::record_names::{incomplete_sets, is_side_file};
+use super::record_names::{incomplete_sets, is_side_file, is_temporary};
 use super::target::Target;
 use super::walk::Walk;
 use crate::formats::state_file;
@@ -55,7 +55,8 @@ impl Inventory {
             chosen => chosen,
         };
         inventory.add_files(&walk.files, search)?;
-        inventory.problems.extend(incomplete_sets(&inventory.records));
+        let lasting: Vec<_> = inventory.records.iter().filter(|file| !is_temporary(file)).cloned().collect();
+        inventory.problems.extend(incomplete_sets(&lasting));
         if let Ok(chosen) = chosen {
             inventory.tensors.sort_by_key(|reader| reader.location != chosen.location);
         }
@@ -123,8 +124,8 @@ impl Inventory {
         if !error.is_about_content() {
             return Err(error);
         }
-        let is_stand_in = matches!(error.cause, Some(Cause::LfsPointer | Cause::ErrorPage | Cause::Empty));
-        if error.kind == Kind::DataLoss || is_state || is_stand_in && is_named_as_data(&file, &error) {
+        if error.kind == Kind::DataLoss || is_state || is_stand_in(&error) && is_named_as_data(&file, &error)
+        {
             self.add_problem(error);
         } else if is_side_file(&file) {
             self.passed_over.push((file, HOLDS_NEITHER.to_owned()));

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use super::glob::glob;
 use super::locate::Search;
-use super::record_names::{family, incomplete_sets, is_side_file, missing_shard};
+use super::record_names::{
+    family, incomplete_sets, is_side_file, is_temporary, missing_shard, whole_beside_shards,
+};
 use super::walk::Walk;
 use crate::formats::file_names::{self, MAX_SHARDS};
 use crate::formats::package;
@@ -78,7 +80,8 @@ pub(super) fn matching(given: &Path, options: &StorageOptions, listing: &Listing
     if files.is_empty() { Err(location.not_found()) } else { Ok(files) }
 }
 
-/// `name@16.gz` is `name-00000-of-00016.gz` and the fifteen that follow. If none is there, it is nothing.
+/// `name@16.gz` is `name-00000-of-00016.gz` and the fifteen that follow.
+/// Gives no files if none of them exists.
 fn counted_shards(location: &Location, listing: &Listing) -> Result<Vec<Location>> {
     let Some((base, rest)) = location.name().to_str().and_then(|name| name.rsplit_once('@')) else {
         return Ok(Vec::new());
@@ -102,6 +105,13 @@ fn in_folder(folder: &Location, listing: &Listing) -> Result<Vec<Location>> {
     let Sorted { mut records, others } = sort_out(&walk.files, listing)?;
     if let Some(link) = walk.broken.iter().find(|link| !is_side_file(link)) {
         return Err(link.not_found());
+    }
+    if let Some(first) = records.iter().find(|file| is_temporary(file)) {
+        warning::warn(format!("{folder}: passed over temporary copies and backups, such as {first}"));
+        records.retain(|file| !is_temporary(file));
+    }
+    if let Some(whole) = whole_beside_shards(&records) {
+        warning::warn(format!("{whole} lies beside shards of that name, and both are read"));
     }
     // TensorBoard's logs are TFRecords too, but no part of a data set.
     let is_log = |file: &Location| file.name().to_string_lossy().contains(".tfevents.");
@@ -143,7 +153,7 @@ pub(super) fn sort_out(files: &[Location], listing: &Listing) -> Result<Sorted> 
     let verdicts = for_each_source(&sources, |position| {
         let file = &files[position];
         let is_copy = file.name().to_string_lossy().ends_with(CACHE_SUFFIX);
-        if is_copy || file_names::prefix_of(file).is_some() {
+        if is_copy {
             return Ok(false);
         }
         match holds_records(&sources[position], file, listing) {
@@ -168,6 +178,11 @@ pub(super) fn sort_out(files: &[Location], listing: &Listing) -> Result<Sorted> 
 }
 
 fn holds_records(source: &Arc<Source>, file: &Location, listing: &Listing) -> Result<bool> {
+    // Records may be named as a bundle's data is, but they have no index beside them.
+    if let Some(prefix) = file_names::prefix_of(file) {
+        let has_index = listing.is_file(&file_names::index(&prefix))?;
+        return Ok(!has_index && tfrecord::has_header_within(source, tfrecord::detect(source)?, 0)?);
+    }
     if tfrecord::has_header_within(source, None, 0)? {
         return Ok(!is_package(source)?);
     }

@@ -1,6 +1,6 @@
 //! What the names of record files say: shard numbers, and which files only accompany the data.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::records::CACHE_SUFFIX;
 use crate::store::{self, Location};
@@ -27,12 +27,19 @@ const SIDE_SUFFIXES: &[&str] = &[
     ".yaml",
     ".yml",
 ];
+const TEMPORARY_SUFFIXES: &[&str] = &[".bak", ".crdownload", ".gstmp", ".partial", ".tmp", "~"];
 const SIDE_NAMES: &[&str] = &["checkpoint", "LICENSE", "README"];
 
 pub fn is_side_file(file: &Location) -> bool {
     let name = file.name().to_string_lossy();
     let is_marker = (name.starts_with('_') && !name.contains(".tfrecord")) || name.ends_with("_$folder$");
     is_marker || SIDE_NAMES.contains(&&*name) || SIDE_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
+}
+
+/// Whether the file is named as a backup, or as a download or copy that is under way.
+pub fn is_temporary(file: &Location) -> bool {
+    let name = file.name().to_string_lossy();
+    TEMPORARY_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
 }
 
 /// The location without its digits, which is the same for `part-0` and `part-17`.
@@ -63,6 +70,11 @@ impl ShardName {
         })
     }
 
+    /// Shards that were compressed one by one are still one set.
+    fn plain_suffix(&self) -> &str {
+        self.suffix.trim_end_matches(".gz")
+    }
+
     fn with_number(&self, number: u64) -> String {
         format!("{}{number:0digits$}-of-{}{}", self.base, self.count, self.suffix, digits = self.digits)
     }
@@ -70,15 +82,36 @@ impl ShardName {
 
 /// An error for each set among these files that lacks a shard, or that mixes two saves.
 pub fn incomplete_sets(files: &[Location]) -> Vec<Error> {
-    let mut sets: BTreeMap<Location, Vec<ShardName>> = BTreeMap::new();
+    let mut by_count: BTreeMap<(Location, String), Vec<ShardName>> = BTreeMap::new();
     for file in files {
         if let Some(shard) = ShardName::parse(file).filter(|shard| shard.count.parse::<u64>().is_ok()) {
-            // Shards that were compressed one by one are still one set.
-            let pattern = format!("{}*{}", shard.base, shard.suffix.trim_end_matches(".gz"));
-            sets.entry(file.with_name(pattern)).or_default().push(shard);
+            let start = file.with_name(format!("{}*", shard.base));
+            by_count.entry((start, shard.count.clone())).or_default().push(shard);
+        }
+    }
+    let mut sets: BTreeMap<Location, Vec<ShardName>> = BTreeMap::new();
+    for ((start, _), shards) in by_count {
+        // Some writers end each shard's name in a hash.
+        let numbers: BTreeSet<_> = shards.iter().map(|shard| shard.number).collect();
+        let suffixes: BTreeSet<_> = shards.iter().map(ShardName::plain_suffix).collect();
+        let has_own_suffixes = suffixes.len() > 1 && numbers.len() == shards.len();
+        for shard in shards {
+            let pattern =
+                if has_own_suffixes { start.clone() } else { start.with_suffix(shard.plain_suffix()) };
+            sets.entry(pattern).or_default().push(shard);
         }
     }
     sets.iter().filter_map(|(pattern, shards)| check_set(pattern, shards)).collect()
+}
+
+/// A file that lies beside shards of its own name, as when a data set was written both ways.
+pub fn whole_beside_shards(files: &[Location]) -> Option<&Location> {
+    let whole_of = |file: &Location| {
+        let shard = ShardName::parse(file)?;
+        Some(file.with_name(format!("{}{}", shard.base.strip_suffix('-')?, shard.suffix)))
+    };
+    let wholes: BTreeSet<_> = files.iter().filter_map(whole_of).collect();
+    files.iter().find(|file| wholes.contains(file))
 }
 
 fn check_set(pattern: &Location, shards: &[ShardName]) -> Option<Error> {
@@ -113,7 +146,7 @@ fn check_set(pattern: &Location, shards: &[ShardName]) -> Option<Error> {
 pub fn missing_shard(first: &Location, absent: u64, count: u64) -> Error {
     let mut error = store::missing_shard();
     if absent > 1 {
-        error = error.noting(format!("so are {} more of the {count}", absent - 1));
+        error = error.noting(format!("{absent} of the {count} shards are missing"));
     }
     error.in_file(first.path())
 }
