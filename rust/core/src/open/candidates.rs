@@ -104,7 +104,7 @@ struct Finds<'a> {
     sets: BTreeSet<(Location, u32)>,
     /// The files of the targets.
     covered: BTreeSet<Location>,
-    /// Pointers, error pages, empty files and broken links that lie where tensors should.
+    /// Pointers, error pages, broken links, and empty or gzipped files that lie where tensors should.
     stand_ins: Vec<(Location, Error)>,
     /// What to report if nothing is found.
     failure: Option<Error>,
@@ -132,7 +132,10 @@ impl Finds<'_> {
                 self.failure = Some(error);
             }
             Err(error) if !error.is_about_content() => return Err(error),
-            Err(error) if is_stand_in(&error) && is_named_as_tensors(file) => {
+            Err(error)
+                if is_stand_in(&error) && is_named_as_tensors(file)
+                    || error.cause == Some(Cause::Gzipped) =>
+            {
                 self.stand_ins.push((file.clone(), error));
             }
             Err(error) if is_alone || is_named_as_checkpoint => self.failure = Some(error),
@@ -169,7 +172,7 @@ pub fn is_named_as_tensors(file: &Location) -> bool {
     has_tensor_suffix || file_names::Shard::parse(file).is_some()
 }
 
-fn is_stand_in(error: &Error) -> bool {
+pub fn is_stand_in(error: &Error) -> bool {
     matches!(error.cause, Some(Cause::LfsPointer | Cause::ErrorPage | Cause::Empty))
 }
 

@@ -146,7 +146,10 @@ impl<'a> Search<'a> {
     fn safetensors_set(&self, file: &Location) -> Result<Option<Target>> {
         match names::base_of_index(file) {
             Some(base) => safetensors_set::indexed(self.listing, file, base).map(Some),
-            None if self.joins_shards => safetensors_set::containing(self.listing, file),
+            None if self.joins_shards => {
+                safetensors_set::refuse_gzipped_shard(self.listing, file)?;
+                safetensors_set::containing(self.listing, file)
+            }
             None => Ok(None),
         }
     }

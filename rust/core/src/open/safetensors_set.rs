@@ -1,7 +1,7 @@
 //! Finds the files of a safetensors set: from its index, its base, one of its shards or a list of them.
 
 use super::record_names::missing_shard;
-use super::target::{Target, only};
+use super::target::Target;
 use crate::formats::Format;
 use crate::formats::safetensors::index::Index;
 use crate::formats::safetensors::names::{self, Numbered};
@@ -42,7 +42,7 @@ pub fn at_base(listing: &Listing, base: &Location) -> Result<Option<Target>> {
         let error = err!(DataLoss, "there are shards of {} and of {}, and no index", one.count, other.count);
         return Err(error.noting("are they of two saves?").because(Cause::TwoSaves).in_file(base.path()));
     }
-    only(base, counts.iter().map(|shard| set(base.clone(), numbered_shards(shard, &present))).collect())
+    Ok(counts.first().map(|shard| set(base.clone(), numbered_shards(shard, &present))))
 }
 
 /// The set that a file of a folder or a glob belongs to, if any.
@@ -61,6 +61,19 @@ pub fn containing(listing: &Listing, file: &Location) -> Result<Option<Target>> 
         return Ok(Some(Target::single(Format::Safetensors, &shard.base)));
     }
     at_base(listing, &shard.base)
+}
+
+/// Such a file opens by itself, so a folder of them could pass for a smaller model.
+pub fn refuse_gzipped_shard(listing: &Listing, file: &Location) -> Result<()> {
+    let Some(plain) = file.without_extension("gz") else { return Ok(()) };
+    if Numbered::parse(&plain).is_none_or(|shard| shard.count == 1) {
+        return Ok(());
+    }
+    if listing.is_file(&plain)? {
+        return Err(err!(Format, "it is a gzipped copy of a shard").in_file(file.path()));
+    }
+    let error = err!(Format, "the shards of a set cannot be read gzipped: run gunzip on them");
+    Err(error.because(Cause::Gzipped).in_file(file.path()))
 }
 
 /// Exactly these files, which must be all of any set that one of them belongs to.

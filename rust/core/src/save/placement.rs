@@ -37,7 +37,7 @@ pub fn check_target(given: &Location, options: WriteOptions) -> Result<Location>
 
 /// A bundle could sit beside a folder of its name, but whoever passes a folder means something else.
 fn refuse_folder(given: &Location) -> Result<()> {
-    if given.name().is_empty() || given.is_local() && Listing::new(false).is_folder(given)? {
+    if given.name().is_empty() || Listing::new(false).is_folder(given)? {
         let reason = "Is a directory: name a file or a prefix in it";
         return Err(Error::io(given.path(), std::io::Error::new(ErrorKind::IsADirectory, reason)));
     }
