@@ -11,7 +11,7 @@ use super::copy_cache::CachedCopy;
 use crate::io::{Compression, ReadAt, Source, Stream};
 use crate::runtime::parallel;
 use crate::store::{Costs, Location};
-use crate::{Context, Kind, Result};
+use crate::{Context, Error, Kind, Result};
 
 /// A set that inflates to no more than this is kept from its scan, rather than inflated again.
 const KEPT_FROM_SCAN_BYTES: u64 = 64 << 20;
@@ -143,6 +143,17 @@ impl RecordFile {
 
     fn existing_copy(&self) -> Result<Option<Arc<Source>>> {
         self.cached_copy().map_or(Ok(None), |copy| copy.find())
+    }
+
+    /// Damage that was found in a copy may be the copy's own.
+    pub fn naming_copy(&self, error: Error) -> Error {
+        match self.existing_copy() {
+            Ok(Some(copy)) if error.kind == Kind::DataLoss => error.noting(format!(
+                "read from the copy {}: remove that to try the original",
+                copy.path().display()
+            )),
+            _ => error,
+        }
     }
 
     /// The size of its plain bytes, if that is known without inflating or downloading them.
