@@ -197,3 +197,22 @@ def test_a_stored_run_resumes():
     assert optimizer.state[model.weight]["momentum_buffer"].tolist() == [[3, 4]]
     assert loader.epoch == 2
     assert next(iter(loader))["n"].tolist() == [12, 15, 19, 2, 10, 17, 8, 3]
+
+
+def test_objects_below_the_top_level_are_restored(tmp_path):
+    def new_state():
+        models = [torch.nn.Linear(2, 1), torch.nn.Linear(2, 1)]
+        optimizers = tuple(torch.optim.Adam(model.parameters()) for model in models)
+        return {"gan": {"models": models, "optimizers": optimizers, "turn": 0}}
+
+    saved = new_state()
+    saved["gan"]["turn"] = 3
+    saved["gan"]["models"][1](torch.ones(2)).backward()
+    saved["gan"]["optimizers"][1].step()
+    tpt.Checkpoints(tmp_path).save(1, saved)
+    state = new_state()
+    model = state["gan"]["models"][1]
+    tpt.Checkpoints(tmp_path).restore(state)
+    assert state["gan"]["turn"] == 3
+    assert torch.equal(model.weight, saved["gan"]["models"][1].weight)
+    assert state["gan"]["optimizers"][1].state[model.weight]["step"] == 1

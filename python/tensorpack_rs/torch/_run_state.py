@@ -1,20 +1,57 @@
 """A run's state, between the objects that hold it and the nested dict that torch saves and fills."""
 
 import copy
-from collections.abc import Mapping, MutableMapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch.distributed.checkpoint.metadata import Metadata, TensorStorageMetadata
 from torch.distributed.checkpoint.stateful import Stateful
 
+_Path: TypeAlias = tuple[str | int, ...]
+
 
 def collect(state: Mapping[str, Any]) -> dict[str, Any]:
-    """Modules, optimizers and the like give way to their state dicts."""
-    collected = {}
-    for key, value in state.items():
-        collected[key] = value.state_dict() if isinstance(value, Stateful) else value
-    return collected
+    """Modules, optimizers and the like give way to their state dicts, at any depth."""
+    return {key: _collect(value) for key, value in state.items()}
+
+
+def _collect(value: Any) -> Any:
+    if isinstance(value, Stateful):
+        return value.state_dict()
+    if not _holds_stateful(value):
+        return value
+    if isinstance(value, Mapping):
+        return collect(value)
+    return [_collect(item) for item in value]
+
+
+def _children(value: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(value, Mapping):
+        return value.items()
+    return enumerate(value) if isinstance(value, list | tuple) else ()
+
+
+def _holds_stateful(value: Any) -> bool:
+    return any(isinstance(child, Stateful) or _holds_stateful(child) for _, child in _children(value))
+
+
+def _holders(holder: Any, collected: Any, path: _Path = ()) -> Iterator["_Held"]:
+    """Each object that has a state dict, and each value beside one."""
+    for key, value in _children(holder):
+        own_path = (*path, str(key) if isinstance(holder, Mapping) else key)
+        if not isinstance(value, Stateful) and _holds_stateful(value):
+            yield from _holders(value, collected[key], own_path)
+        else:
+            yield _Held(own_path, holder, key, collected[key])
+
+
+class _Held(NamedTuple):
+    path: _Path
+    """As torch stores it."""
+    parent: Any
+    key: Any
+    collected: Any
 
 
 def snapshot(value: Any) -> Any:
@@ -35,9 +72,9 @@ class Template:
     def __init__(self, state: MutableMapping[str, Any], metadata: Metadata) -> None:
         self._state = state
         self._collected = collect(state)
-        for key, value in self._collected.items():
+        for path, parent, key, value in _holders(state, self._collected):
             if isinstance(value, Mapping) and value.keys() >= {"state", "param_groups"}:
-                _add_optimizer_state(key, value["state"], _parameters(state[key]), metadata)
+                _add_optimizer_state(path, value["state"], _parameters(parent[key]), metadata)
         # torch stores each key as text, and would put what it loads for 0 under a new key "0".
         self.values: dict[str, Any] = _with_text_keys(self._collected)
 
@@ -51,11 +88,11 @@ class Template:
 
     def hand_back(self) -> None:
         _copy_values(self._collected, self.values)
-        for key, value in self._collected.items():
-            if isinstance(self._state[key], Stateful):
-                self._state[key].load_state_dict(value)
-            else:
-                self._state[key] = value
+        for _, parent, key, value in _holders(self._state, self._collected):
+            if isinstance(parent[key], Stateful):
+                parent[key].load_state_dict(value)
+            elif parent[key] is not value:
+                parent[key] = value
 
 
 def _parameters(holder: object) -> list[torch.Tensor]:
@@ -66,15 +103,15 @@ def _parameters(holder: object) -> list[torch.Tensor]:
 
 
 def _add_optimizer_state(
-    key: str, by_parameter: dict[Any, Any], parameters: list[torch.Tensor], metadata: Metadata
+    start: _Path, by_parameter: dict[Any, Any], parameters: list[torch.Tensor], metadata: Metadata
 ) -> None:
     """An optimizer that has made no step has no moments yet, and torch fills only what is there."""
     for name, path in metadata.planner_data.items():
-        if len(path) != 4 or path[:2] != (key, "state") or not str(path[2]).isdecimal():
+        if path[:-2] != (*start, "state") or not str(path[-2]).isdecimal():
             continue
-        number = int(path[2])
+        number = int(path[-2])
         own = by_parameter.get(number, {})
-        if path[3] in own:
+        if path[-1] in own:
             continue
         stored = metadata.state_dict_metadata[name]
         if not isinstance(stored, TensorStorageMetadata):
@@ -84,7 +121,7 @@ def _add_optimizer_state(
             value = torch.zeros_like(parameters[number], dtype=stored.properties.dtype)
         else:
             value = torch.zeros(stored.size, dtype=stored.properties.dtype)
-        by_parameter[number] = {**own, path[3]: value}
+        by_parameter[number] = {**own, path[-1]: value}
 
 
 def _is_list_of_dicts(value: object) -> bool:
@@ -111,7 +148,7 @@ def _copy_values(original: Any, loaded: Any) -> Any:
     return loaded
 
 
-def _has_path(value: Any, path: tuple[str | int, ...]) -> bool:
+def _has_path(value: Any, path: _Path) -> bool:
     for key in path:
         is_in_dict = isinstance(value, dict) and key in value
         is_in_list = isinstance(value, list) and isinstance(key, int) and key < len(value)
