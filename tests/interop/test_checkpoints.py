@@ -216,3 +216,24 @@ def test_objects_below_the_top_level_are_restored(tmp_path):
     assert state["gan"]["turn"] == 3
     assert torch.equal(model.weight, saved["gan"]["models"][1].weight)
     assert state["gan"]["optimizers"][1].state[model.weight]["step"] == 1
+
+
+@pytest.mark.parametrize("renamed", ["tpt-step-2.index", "tpt-*"])
+def test_a_step_that_lost_its_index_is_neither_swept_nor_passed_over(renamed, tmp_path):
+    for step in (1, 2):
+        tpt.Checkpoints(tmp_path).save(step, {"n": step})
+    for file in list(tmp_path.glob(renamed)):
+        file.rename(f"{file}.gz")
+    before = listing(tmp_path)
+    for call in (tpt.Checkpoints(tmp_path, keep=1).wait, lambda: tpt.Checkpoints(tmp_path).restore({"n": 0})):
+        with pytest.raises(tp.DataLossError, match="lost its index"):
+            call()
+    assert listing(tmp_path) == before
+
+
+def test_another_programs_checkpoint_file_stays(tmp_path):
+    (tmp_path / "checkpoint").write_bytes(b"weights")
+    with pytest.warns(RuntimeWarning, match="another program"):
+        tpt.Checkpoints(tmp_path).save(1, {"n": 1})
+    assert (tmp_path / "checkpoint").read_bytes() == b"weights"
+    assert tpt.Checkpoints(tmp_path).restore({"n": 0}) == 1

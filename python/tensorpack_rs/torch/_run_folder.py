@@ -15,10 +15,11 @@ from typing import NamedTuple
 
 from .. import _native
 from .._common import files, publishing
-from .._common.errors import DataLossError
+from .._common.errors import DataLossError, warn
 
 _STATE_FILE = "checkpoint"
 _STEP_FILE = re.compile(r"tpt-step-(0|[1-9][0-9]*)\.(index|(?:data|part)-[0-9]{5}-of-[0-9]{5})")
+_LATEST_LINE = re.compile(rb'model_checkpoint_path: "tpt-step-([0-9]{1,19})"')
 _TEMPORARY_FILE = re.compile(r"\.tensorpack-([0-9]{1,9})-[0-9A-Za-z]+\.tmp")
 
 
@@ -50,20 +51,23 @@ class RunFolder:
 
     def latest_step(self) -> int | None:
         """A step that was whole once, and has lost its index, is an error."""
-        step_files = self._step_files()
-        latest = max(_whole_steps(step_files), default=None)
-        later = {file.step for file in step_files if latest is None or file.step > latest}
-        state = self._read_state() if later else b""
-        for step in later:
-            # A save that is under way may have finished since the listing.
-            if state.startswith(_latest_line(step).encode()) and step not in self.steps():
-                raise DataLossError(
-                    "the latest step has lost its index: name an earlier step, or remove this one's files"
-                )._at(self.prefix(step).path)
+        latest = max(self.steps(), default=None)
+        match = _LATEST_LINE.match(self._read_state())
+        if not match or (latest is not None and int(match[1]) <= latest):
+            return latest
+        named = int(match[1])
+        has_files = any(name.startswith(f"tpt-step-{named}.") for name in self._names())
+        # A save that is under way may have finished since the first listing.
+        if has_files and max(self.steps(), default=-1) < named:
+            raise DataLossError(
+                "the latest step has lost its index: name an earlier step, or remove this one's files"
+            )._at(self.prefix(named).path)
         return latest
 
     def tidy(self, keep: int | None, spared: int | None = None) -> None:
         """Leaves the last `keep` whole steps and the step `spared`. No save may be under way."""
+        # The files of a step that has lost its index are not those of a killed save.
+        self.latest_step()
         step_files = self._step_files()
         whole = _whole_steps(step_files)
         last = whole if keep is None else whole[-keep:]
@@ -116,22 +120,22 @@ class RunFolder:
             return b""
 
     def _write_state(self, steps: list[int]) -> None:
-        lines = [_latest_line(steps[-1])]
+        present = self._read_state()
+        if present.strip(b"\0") and b"tpt-step-" not in present:
+            warn(f"{self.location.join(_STATE_FILE).path} is another program's, and is left as it is")
+            return
+        lines = [f'model_checkpoint_path: "tpt-step-{steps[-1]}"\n']
         lines += [f'all_model_checkpoint_paths: "tpt-step-{step}"\n' for step in steps]
         content = "".join(lines).encode()
         # Publishing also clears the folder's lock, which a killed writer may have left.
         is_locked = self.location.is_local and self.location.join(".tensorpack-lock").is_file()
-        if is_locked or content != self._read_state():
+        if is_locked or content != present:
             with files.Output(self.location.join(_STATE_FILE)) as output:
                 output.write(content)
 
 
 def _whole_steps(step_files: list[_StepFile]) -> list[int]:
     return sorted(file.step for file in step_files if file.kind == "index")
-
-
-def _latest_line(step: int) -> str:
-    return f'model_checkpoint_path: "tpt-step-{step}"\n'
 
 
 def _is_another_process(process: int, ranks: list[Processes]) -> bool:
