@@ -114,3 +114,10 @@ def test_a_mix_of_subsets_in_each_epoch(workers, records):
     for epoch in range(3):
         plain.set_epoch(epoch)
         assert ids(loader) == ids(plain)
+
+
+def test_iterating_leaves_the_random_numbers_alone(path):
+    path.write_bytes(bytes(8))
+    before = torch.get_rng_state()
+    assert len(list(tpt.DataLoader(tp.FixedLengthRecords(path, dtype="u1"), 4))) == 2
+    assert torch.equal(torch.get_rng_state(), before)

@@ -64,6 +64,9 @@ class DataLoader:
             rank = 0
         if (rank is None) != (world_size is None):
             raise InvalidArgumentError("give both rank and world_size, or neither")
+        if not num_workers:
+            # torch would draw a seed from the global generator, and so shift it after a resume.
+            torch_options.setdefault("generator", torch.Generator())
         self._follows_group = rank is None
         self._records = records
         self._num_workers = num_workers
