@@ -110,3 +110,12 @@ def test_damage(path):
     with pytest.raises(tp.DataLossError, match="checksum"):
         tpt.load(path)
     assert_equal(tpt.load(path, verify=False, mmap=False)["w"], w)
+
+
+def test_a_batch_norm_needs_no_count_of_batches(path):
+    tpt.save(
+        path, {name: torch.full((2,), 3.0) for name in ("weight", "bias", "running_mean", "running_var")}
+    )
+    module = torch.nn.BatchNorm1d(2)
+    assert tpt.load_into(module, path).missing_keys == []
+    assert module.running_mean.tolist() == [3, 3]

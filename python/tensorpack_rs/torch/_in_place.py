@@ -83,11 +83,13 @@ def _compare_names(source: _native.Reader, state: Mapping[str, Any]) -> Incompat
     names = source.names()
     filled = {_identity(state[name]) for name in names if name in state}
     missing = [name for name, value in state.items() if _identity(value) not in filled]
+    # torch's BatchNorm does without this count too, and TensorFlow's has none.
+    missing = [name for name in missing if name.rpartition(".")[2] != "num_batches_tracked"]
     unexpected = []
     for name in names:
         if name in state or name == NESTING:
             continue
-        # No module could take the others, such as TF 2's object graph.
+        # No module could take a string tensor, such as TF 2's object graph.
         dtype, _ = source.describe(name)
         if dtype != "string":
             unexpected.append(name)
