@@ -247,3 +247,10 @@ def test_dropped_state_is_summed_up_only_on_a_terminal(path, out, capsys):
     assert lines[0].startswith("dropped 50 tensors") and len(lines) == 5
     assert main(["convert", str(path), str(out), "--drop-optimizer", "--force"]) == 0
     assert capsys.readouterr().out.count("dropped w") == 50
+
+
+def test_a_rule_with_axes_may_be_written_as_for_the_command(path):
+    kernel = np.arange(108.0).reshape(3, 3, 3, 4)
+    tp.save(path, {"conv/kernel": kernel})
+    tp.convert(path, f"{path}.safetensors", transpose=["*/kernel", "conv/kernel=3,2,0,1"])
+    assert_same(tp.load(f"{path}.safetensors"), {"conv/kernel": kernel.transpose(3, 2, 0, 1)})

@@ -30,13 +30,6 @@ def _byte_count(text: str) -> int:
     return int(match[1]) * _UNITS[match[2]]
 
 
-def _transposition(text: str) -> str | tuple[str, list[int]]:
-    match = re.fullmatch(r"(?s)(.*)=(-?\d+(?:, ?-?\d+)*)", text)
-    if not match:
-        return text
-    return match[1], [int(axis) for axis in match[2].split(",")]
-
-
 def declare(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("src", metavar="SRC")
@@ -54,7 +47,6 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add(
         "--transpose",
         metavar="GLOB[=AXES]",
-        type=_transposition,
         action="append",
         help="reverse the axes of the tensors that match, or order them as in =3,2,0,1 (repeatable)",
     )

@@ -1,6 +1,7 @@
 """Reorders the axes of tensors, a band of rows at a time."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from .source import Source
 
 # Each band of a larger tensor takes a pass over that tensor's bytes.
 _BAND_BYTES = 128 << 20
+_WITH_AXES = re.compile(r"(?s)(.*)=(-?\d+(?:, ?-?\d+)*)")
 
 
 class Rule(NamedTuple):
@@ -23,7 +25,7 @@ class Rule(NamedTuple):
 
 
 def parse_rules(given: Any) -> list[Rule]:
-    """From a glob, or from a list of globs and (glob, axes) pairs."""
+    """From a glob, or from a list of globs, (glob, axes) pairs and texts like "*/kernel=3,2,0,1"."""
     if given is None:
         return []
     if isinstance(given, Mapping):
@@ -35,7 +37,10 @@ def parse_rules(given: Any) -> list[Rule]:
 
 def _parse_rule(rule: Any) -> Rule:
     if isinstance(rule, str):
-        return Rule(arguments.name(rule), None)
+        match = _WITH_AXES.fullmatch(rule)
+        if not match:
+            return Rule(arguments.name(rule), None)
+        rule = (match[1], [int(axis) for axis in match[2].split(",")])
     if not isinstance(rule, list | tuple) or len(rule) != 2 or not isinstance(rule[0], str):
         raise InvalidArgumentError(f"transpose is a list of globs or (glob, axes) pairs, not {brief(rule)}")
     glob, axes = rule
