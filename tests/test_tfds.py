@@ -324,3 +324,10 @@ def test_a_value_that_does_not_fit_names_its_place(feature, sound, unsound, tmp_
         with pytest.raises(tp.Error, match=r"00000-of-00001.*record 1.*feature ['\"]x") as caught:
             use(records)
         assert caught.value.record == 1
+
+
+def test_a_mix_refuses_sources_that_are_decoded_differently():
+    decoded = TFDS(FOLDERS / "episodes")
+    assert len(tp.Mix([decoded, TFDS(FOLDERS / "episodes").select([0])], [1, 1])) == len(decoded) + 1
+    with pytest.raises(tp.InvalidArgumentError, match="decoded differently"):
+        tp.Mix([decoded, TFDS(FOLDERS / "episodes", decode_images=False).select([0])], [1, 1])

@@ -18,7 +18,7 @@ class Mix(Records):
     """Sources that a `Loader` draws from in proportion to `weights`.
 
     An epoch has `length` records, by default as many as the sources together, and each source gives
-    its share of them to the record. Across epochs, all of a source is used before any of it again.
+    exactly its share of them. Across epochs, all of a source is used before any of it again.
     The sources must have the same features, or the same dtype. Iterated or indexed by itself, a mix
     is its first epoch without shuffling.
     """
@@ -73,6 +73,11 @@ def _checked_sources(sources: object) -> list[Any]:
         if source._records.mix_sizes():
             raise InvalidArgumentError(f"source {number} is a Mix: list its sources here instead")
         _require_same_content(listed[0]._records.content, source._records.content, number)
+        if source._decoding() != listed[0]._decoding():
+            raise InvalidArgumentError(
+                f"sources 0 and {number} are decoded differently: a TFDS can be mixed only with others "
+                "that have the same dtypes, shapes and decode_images"
+            )
     return listed
 
 

@@ -24,6 +24,10 @@ class Records(abc.ABC):
     def _batch(self, columns: list[Any]) -> Any:
         """The public form of a native batch."""
 
+    def _decoding(self) -> object:
+        """What `_batch` goes by besides the native records. The sources of a mix must agree in it."""
+        return None
+
     def __len__(self) -> int:
         return self._records.count()
 
@@ -90,6 +94,9 @@ class Subset(Records):
 
     def _batch(self, columns: list[Any]) -> Any:
         return self._whole._batch(columns)
+
+    def _decoding(self) -> object:
+        return self._whole._decoding()
 
     @property
     def features(self) -> Any:

@@ -106,6 +106,9 @@ class TFDS(Records):
         except DataLossError as error:
             raise error._at(self._path)._because("Undecodable") from None
 
+    def _decoding(self) -> object:
+        return set(self._decoder._leaves)
+
     def __getitem__(self, index: Any) -> Any:
         """One record for an integer, and a batch for a slice or an array of integers."""
         try:
