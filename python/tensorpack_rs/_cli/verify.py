@@ -121,7 +121,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _verify(path: str, verdict: _Verdict) -> None:
     location = arguments.location(path)
-    if location.is_folder() and not _is_prefix(path):
+    if location.is_folder() and not _is_prefix(path) and not _is_on_web(path):
         _verify_all(path, verdict)
         if not verdict.checked and not verdict.problems:
             raise FormatError("the folder holds no checkpoint, other tensor file or TFRecords")._at(
@@ -130,13 +130,22 @@ def _verify(path: str, verdict: _Verdict) -> None:
         return
     try:
         source = open_source(path)
-    except (FormatError, FileNotFoundError):
+    except (FormatError, FileNotFoundError) as error:
+        if _is_on_web(path) and isinstance(error, FormatError) and error._cause == "ErrorPage":
+            raise FormatError("it is a web page: for a folder, add a final slash")._at(
+                location.path
+            ) from None
         _verify_all(path, verdict)
         if not verdict.checked and not verdict.problems:
             raise
         return
     verdict.notices += notices(source)
     verdict.add_tensors(source)
+
+
+def _is_on_web(path: str) -> bool:
+    """A folder there cannot be listed, so only the model that it opens as is checked."""
+    return path.startswith(("http://", "https://"))
 
 
 def _is_prefix(path: str) -> bool:
@@ -193,7 +202,9 @@ def _show(path: str, verdict: _Verdict) -> None:
 def _note_missing_checksums(verdict: _Verdict) -> None:
     unprotected = [os.path.basename(one["path"]) for one in verdict.checked if not one["checksums"]]
     if unprotected:
-        which = "This file" if len(verdict.checked) == 1 else f"Each of {', '.join(unprotected)}"
+        which = f"Each of {', '.join(unprotected)}"
+        if len(unprotected) == 1:
+            which = "This file" if len(verdict.checked) == 1 else unprotected[0]
         say(f"{which} has no checksums: its structure was checked, but a changed value would go unnoticed.")
 
 
