@@ -75,6 +75,6 @@ __all__ = [
     "set_threads",
 ]
 
-# Tracebacks and pickles then name the public place, so the private modules are free to change.
+# Tracebacks and pickles then name the public place of each.
 for _name in __all__:
     globals()[_name].__module__ = __name__

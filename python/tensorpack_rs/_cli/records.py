@@ -79,8 +79,9 @@ def _specs(features: list[dict[str, Any]], examples: int) -> dict[str, Feature]:
     uses = collections.Counter(feature["name"] for feature in features)
     specs = {}
     for feature in features:
-        is_only_in_other_section_somewhere = uses[feature["name"]] > 1 and feature["records"] < examples
-        if len(feature["kinds"]) == 1 and not is_only_in_other_section_somewhere:
+        # Some records store this name only as the other of feature and feature list.
+        is_ambiguous = uses[feature["name"]] > 1 and feature["records"] < examples
+        if len(feature["kinds"]) == 1 and not is_ambiguous:
             shape = shape_of(feature["lengths"], is_everywhere=feature["records"] == examples)
             specs[feature["name"]] = Feature(feature["kinds"][0], shape, sequence=feature["sequence"])
     return specs

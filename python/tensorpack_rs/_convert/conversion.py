@@ -25,7 +25,6 @@ from .report import Report
 from .transpose import Rule, Transposed, axes_for, parse_rules
 
 FORMATS = ("checkpoint-v2", "checkpoint-v1", "package", "safetensors", "npz")
-_PACKED_FROM_BYTES = 10000
 
 
 class Conversion:
@@ -93,8 +92,8 @@ class Conversion:
         names = [name for name in names if name not in unwanted]
         self._note_excluded_weights(graph, unwanted)
         if self._all and not names:
-            raise InvalidArgumentError(
-                f"{self._source.path}: the options leave none of its {len(self._all)} tensors"
+            raise InvalidArgumentError(f"the options leave none of its {len(self._all)} tensors")._at(
+                self._source.path
             )
         names = self._without_saver_strings(names)
         if drop_optimizer:
@@ -341,7 +340,7 @@ class Conversion:
 
     def write(self) -> None:
         if self._keeps_graph() and isinstance(self._source, _native.Reader):
-            self._source.pack_graph(self._target, _PACKED_FROM_BYTES)
+            self._source.pack_graph(self._target, writer.PACKED_FROM_BYTES)
         elif self._format == "npz":
             npz.write(self._target, self._items)
         elif self._shards is not None:

@@ -106,7 +106,7 @@ class Loader:
         return f"<Loader of {self._describe()}>"
 
     def _describe(self) -> str:
-        """It leaves out the length, which could take a scan of the files."""
+        """The text of a repr, without the length, which could take a scan of the files."""
         parts = [repr(self._records), f"batches of {self._batch_size}"]
         if self._shuffle:
             parts.append("shuffled")
@@ -204,9 +204,10 @@ class Loader:
             raise UnimplementedError(f"loader state version {state['version']!r} needs a newer release")
         for key, own in identity.items():
             if state.get(key) != own:
-                raise InvalidArgumentError(
-                    f"the state has {key}={state.get(key)!r}, but this loader has {own!r}"
-                )
+                message = f"the state has {key}={state.get(key)!r}, but this loader has {own!r}"
+                if key == "counts_digest":
+                    message += ": the files, the subset or the mix's shares differ"
+                raise InvalidArgumentError(message)
         epoch = arguments.integer("the state's epoch", state.get("epoch"))
         start = arguments.integer("the state's position", state.get("position"), 0, identity["records"])
         # Making the schedule validates the position.

@@ -30,6 +30,7 @@ _FOREIGN_SUFFIXES = {
     ".tflite",
 }
 _MAX_SHARDS = 99_999
+PACKED_FROM_BYTES = 10000
 
 
 def format_for(path: str, format: str | None) -> str:
@@ -195,7 +196,7 @@ def merge_shards(path: Path, *, storage_options: StorageOptions = None) -> None:
 
 
 def pack_graph(
-    src: Path, dst: Path, min_bytes: int = 10000, *, storage_options: StorageOptions = None
+    src: Path, dst: Path, min_bytes: int = PACKED_FROM_BYTES, *, storage_options: StorageOptions = None
 ) -> None:
     """Turns a frozen graph into a package, in which constants of `min_bytes` or more are mapped regions."""
     with reader.open(src, storage_options=storage_options) as graph:
