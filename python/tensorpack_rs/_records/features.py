@@ -11,7 +11,7 @@ from .._common.dtypes import Array
 from .._common.errors import InvalidArgumentError, brief
 from .._common.values import as_array
 from .feature_values import values_as
-from .ragged import Ragged as Ragged
+from .ragged import Ragged
 
 # The dtypes that an Example's own three kinds of values convert to.
 _UNENCODED = {"bytes", "bool", "bfloat16", "float16", "float32", "float64", *dtypes.INTEGERS}

@@ -15,7 +15,7 @@ from .._common.errors import InvalidArgumentError
 from .features import Feature, checked_features, named_columns
 from .inference import inferred_features, is_infer
 from .npy import NpyShards, npy_shards
-from .sequence import Records as Records
+from .sequence import Records
 
 
 class Form(NamedTuple):

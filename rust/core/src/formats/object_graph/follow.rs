@@ -105,7 +105,7 @@ fn prefixes(path: &[String]) -> impl Iterator<Item = &[String]> {
     (1..=path.len()).filter_map(|len| path.get(..len))
 }
 
-/// A value's old and new path, and then those of each object around it that the rename left alike within.
+/// A value's old and new path, then those of each parent, for as long as both end in the same name.
 fn enclosing(value: &Move) -> impl Iterator<Item = (&[String], &[String])> {
     std::iter::successors(Some((value.from.as_slice(), value.to.as_slice())), |(from, to)| {
         let (old_name, old_parent) = from.split_last()?;

@@ -68,7 +68,7 @@ fn as_gap(error: Error, shard: &Source) -> Error {
     }
 }
 
-/// An error for each tensor that the index lists in vain, unless its whole shard is among the `gaps`.
+/// An error for each listed tensor that no shard has, unless its whole shard is among the `gaps`.
 fn absent_tensors(
     index: &Index,
     path: &Path,
