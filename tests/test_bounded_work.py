@@ -162,3 +162,27 @@ time.sleep(float(seconds))
         assert (ended.returncode, ended.stderr) == (0, "")
         assert not list(path.parent.glob(".*.tmp"))
         assert tp.open(path).check() == []
+
+
+def test_a_sparse_gather_does_not_keep_the_gaps(path):
+    with path.open("wb") as file:
+        file.truncate(500 << 20)
+    code = f"""
+        records = tp.FixedLengthRecords(sys.argv[1], 16, mmap=False)
+        before = {PEAK_MB}
+        assert records[::256].nbytes == 2_048_000
+        print({PEAK_MB} - before)
+    """
+    assert int(python(code, path)) < 150
+
+
+def test_repeated_loads_keep_no_memory_under_a_limit(path):
+    tp.save(path, dict.fromkeys("abcd", np.ones(3_000_000)), durable=False)
+    code = """
+cap(260)
+for _ in range(4):
+    weights = tp.load(sys.argv[1])
+del weights
+np.zeros(200 << 20, np.uint8)
+"""
+    python(CAP + code, path)

@@ -16,7 +16,7 @@ import pytest
 
 import tensorpack_rs as tp
 from harness import reads, upload
-from support import PEAK_MB, frame, listing, python, write_records
+from support import PEAK_MB, flip, frame, listing, python, write_records
 from tensorpack_rs._native import MemoryStore
 
 ROWS = [bytes([number]) * 50 for number in range(200)]
@@ -284,3 +284,12 @@ def test_a_global_shuffle_warns_by_inflated_size(kind, path):
         iter(tp.Loader(records, 8, shuffle=True, window=2))
         iter(tp.Loader(records, 8))
         iter(tp.Loader(open_copies(2), 8, shuffle=True))
+
+
+def test_damage_in_a_copy_names_the_copy(path, tmp_path):
+    write_records(path, [bytes(100)], compression="gzip")
+    len(tp.TFRecords(path, cache_dir=tmp_path / "cache"))
+    (copy,) = (tmp_path / "cache").iterdir()
+    flip(copy, 50)
+    with pytest.raises(tp.DataLossError, match=copy.name):
+        tp.TFRecords(path, cache_dir=tmp_path / "cache")[0]

@@ -167,3 +167,17 @@ def test_a_lock_file_that_nfs_has_renamed_gives_no_turn(path):
             assert not list(path.parent.glob("model*"))
     saver.join()
     assert tp.load(path) == {"w": 1}
+
+
+@pytest.mark.parametrize("index", [..., slice(0, 2)], ids=["whole", "one block"])
+def test_bytes_that_are_read_again_are_verified_again(index, path):
+    tp.save(path, {"w": np.ones((1000, 1000), np.float32)})
+    data = path.with_name(f"{path.name}.data-00000-of-00001")
+    file = tp.open(path, mmap=False)
+    file.read("w", index)
+    modified = data.stat().st_mtime_ns
+    with data.open("r+b") as content:
+        content.write(b"x")
+    os.utime(data, ns=(0, modified))
+    with pytest.raises(tp.DataLossError, match="checksum"):
+        file.read("w", index)

@@ -300,3 +300,73 @@ def test_an_unreadable_shard_is_tried_again(format, shard, mmap):
         file.chmod(0)
         printed = python_without_root(code, folder / "model", file)
     assert json.loads(printed) == [[str(file)] * 3, [2, 2], 7, [], ["0", "1"]]
+
+
+@pytest.mark.parametrize("content", [POINTER, b"", b"<!DOCTYPE html><html>404</html>", None], ids=repr)
+@pytest.mark.parametrize("other", ["adapter.safetensors", "old/model.safetensors"])
+def test_no_other_model_takes_the_place_of_a_stand_in(content, other, tmp_path):
+    tp.save(tmp_path / other, {"w": 1})
+    if content is None:
+        (tmp_path / "model.safetensors").symlink_to(tmp_path / "gone")
+    else:
+        (tmp_path / "model.safetensors").write_bytes(content)
+    with pytest.raises((tp.Error, FileNotFoundError), match=r"model\.safetensors"):
+        tp.open(tmp_path)
+
+
+def test_a_gzipped_shard_does_not_pass_for_the_model(tmp_path):
+    tp.save(tmp_path / "all/model.safetensors", {"a": 1, "b": 2}, max_shard_bytes=8)
+    first = tmp_path / "all/model-00001-of-00002.safetensors"
+    (tmp_path / "one").mkdir()
+    for folder in ("all", "one"):
+        (tmp_path / folder / f"{first.name}.gz").write_bytes(gzip.compress(first.read_bytes()))
+    assert list(tp.open(tmp_path / "all")) == ["a", "b"]
+    with pytest.raises(tp.FormatError, match="gunzip"):
+        tp.open(tmp_path / "one")
+    command("verify", tmp_path / "one", code=2)
+
+
+def test_a_glob_does_not_drop_a_broken_link(tmp_path):
+    write_records(tmp_path / "a/data", ROWS)
+    (tmp_path / "b").mkdir()
+    (tmp_path / "b/data").symlink_to(tmp_path / "gone")
+    with pytest.raises(FileNotFoundError):
+        tp.TFRecords(tmp_path / "*/data")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["train-{0:05}-of-00004-hash{0}.tfrecord", "train.data-{:05}-of-00004"])
+def test_shards_with_unusual_names_are_a_set(name, tmp_path):
+    shards = write_shards(tmp_path, name)
+    assert tp.TFRecords(tmp_path)[:] == ROWS
+    command("verify", tmp_path)
+    shards[2].unlink()
+    with pytest.raises(tp.DataLossError, match="00002-of-00004"):
+        tp.TFRecords(tmp_path)
+
+
+def test_a_temporary_copy_of_a_shard_is_passed_over(tmp_path):
+    shard = write_shards(tmp_path)[1]
+    Path(f"{shard}_.gstmp").write_bytes(shard.read_bytes())
+    with pytest.warns(RuntimeWarning, match="temporary"):
+        assert tp.TFRecords(tmp_path)[:] == ROWS
+    command("verify", tmp_path)
+
+
+def test_a_file_beside_its_shards_is_warned_of(tmp_path):
+    write_shards(tmp_path)
+    write_records(tmp_path / "train", ROWS)
+    with pytest.warns(RuntimeWarning, match="beside shards"):
+        assert len(tp.TFRecords(tmp_path)) == 8
+
+
+def test_a_ruined_shard_is_no_marker(tmp_path):
+    write_records(tmp_path / "_t-0.tfrecord", ROWS)
+    (tmp_path / "_t-1.tfrecord").write_bytes(bytes(100))
+    with pytest.raises(tp.DataLossError):
+        len(tp.TFRecords(tmp_path))
+
+
+def test_a_save_at_the_index_of_a_set_is_refused(tmp_path):
+    with pytest.raises(tp.InvalidArgumentError, match="max_shard_bytes"):
+        tp.save(tmp_path / "model.safetensors.index.json", {"w": 1})

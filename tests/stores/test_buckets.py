@@ -265,3 +265,18 @@ def test_exit_with_requests_in_flight(slow_s3):
     command = [sys.executable, "-c", "import sys, time, numpy as np, tensorpack_rs as tp\nif True:" + code]
     result = subprocess.run([*command, slow_s3.url_of("data")], capture_output=True, timeout=120)
     assert (result.returncode, result.stderr, slow_s3.unfinished_uploads()) == (0, b"", [])
+
+
+def test_a_writer_that_may_not_look_replaces_no_data(s3):
+    tp.save(s3.url_of("model"), {"w": 1})
+    s3.proxy.refuse(1000, status=403, match="^(GET|HEAD)")
+    with pytest.raises(FileExistsError):
+        tp.save(s3.url_of("model"), {"w": 2})
+    s3.proxy.heal()
+    assert tp.load(s3.url_of("model"))["w"] == 1
+
+
+def test_a_save_at_a_folder_is_refused(bucket):
+    tp.save(bucket.url_of("run/model"), {"w": 1})
+    with pytest.raises(IsADirectoryError):
+        tp.save(bucket.url_of("run"), {"w": 2})

@@ -46,6 +46,7 @@ def test_a_folder_is_found_by_its_state_file_or_its_variables(web_server, tmp_pa
     for name in ("v2-saver/", "v2-saver/checkpoint"):
         assert tp.load(server.url_of(name))["global_step"] == 1000
     assert len(tp.open(server.url_of("v2-savedmodel/"))) == 4
+    assert _cli.main(["verify", server.url_of("v2-saver/")]) == 0
     with pytest.raises(OSError, match="cannot be listed"):
         tp.TFRecords(server.url_of("v2-saver/"))
 
