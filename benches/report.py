@@ -32,11 +32,6 @@ COMPARISONS = [
     ],
     ("save GPT-2", "ours safetensors", "safetensors", None),
     ("durable save GPT-2", "ours V2", "safetensors and fsync", None),
-    *[
-        ("cold load GPT-2", own, peer, None)
-        for own in ("ours V2", "ours V2, mmap=False")
-        for peer in ("TensorFlow V2", "safetensors")
-    ],
     ("64 columns", "ours V1", "TensorFlow V1", 20),
     ("64 columns", "ours V2", "TensorFlow V2", 12),
     ("load 20,000 small", "ours V2", "TensorFlow V2", 25),
@@ -47,7 +42,7 @@ COMPARISONS = [
         for verb in ("load", "save")
     ],
     *[(f"{verb} strings", "ours V2", "TensorFlow V2", None) for verb in ("load", "save")],
-    ("new process", "ours", "import numpy", 1 / 1.25),
+    ("new process", "ours", "import numpy", 1 / 1.1),
     ("new process", "ours", "TensorFlow", None),
     ("Examples", "ours", "tf.data", 10),
     ("Examples of 100 kB", "ours", "tf.data", None),

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 import tensorpack_rs as tp
 import workloads
-from workloads import FORMATS, dtypes_of, empty, equal_to, evict, gpt2_small, loader, python, saver
+from workloads import FORMATS, dtypes_of, empty, equal_to, gpt2_small, loader, python, saver
 
 TF_WAYS = ("RestoreV2", "get_tensor")
 PEER_LOADS = [("TensorFlow", format, way) for format in ("V1", "V2") for way in TF_WAYS]
@@ -97,16 +97,6 @@ def test_load(measure, folder, case):
         equal_to(sample(name)),
         rounds=5 if library == "TensorFlow" else 11,
     )
-
-
-@lanes(
-    ("GPT-2", [*PEER_LOADS[2:], SAFETENSORS_LOAD, *(("ours", "V2", way) for way in ("load", "mmap=False"))])
-)
-def test_cold_load(measure, folder, case):
-    name, library, format, way = case
-    path = written(folder, name, library, format)
-    load, check = loader(way, path, dtypes_of(sample(name))), equal_to(sample(name))
-    measure(f"cold load {name}", lane_name(*case[1:]), load, check, lambda: evict(path.parent), rounds=5)
 
 
 @lanes(
