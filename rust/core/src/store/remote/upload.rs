@@ -37,7 +37,10 @@ static WAITING_BYTES: AtomicUsize = AtomicUsize::new(0);
 /// A store takes at most 10,000 parts, and some want them equal. They are, if the size was `planned`.
 /// Otherwise they grow with the file from 12 GB on, which reaches past 3 TB.
 fn part_size(planned: u64, written: u64) -> usize {
-    let grown = if written < planned.saturating_mul(2) { 0 } else { written / 1500 };
+    // A large plan that turns out too small has used up half the parts, so the rest grow faster.
+    let divisor = if planned > 1500 * MIN_PART_BYTES { 750 } else { 1500 };
+    let is_as_planned = written < planned.saturating_add(planned / 8);
+    let grown = if is_as_planned { 0 } else { written / divisor };
     (planned / 4500).max(grown).clamp(MIN_PART_BYTES, MAX_PART_BYTES) as usize
 }
 
@@ -308,8 +311,9 @@ mod tests {
     #[test]
     fn terabytes_fit_in_ten_thousand_parts() {
         const TERABYTE: u64 = 1 << 40;
-        assert!(parts_of(3 * TERABYTE, 0).len() <= 10_000);
-        assert!(parts_of(2 * TERABYTE, 100 << 30).len() <= 10_000);
+        for planned_gigabytes in [0, 1, 11, 12, 36, 100, 1000] {
+            assert!(parts_of(3 * TERABYTE, planned_gigabytes << 30).len() <= 10_000);
+        }
         let planned = parts_of(4 * TERABYTE + 1000, 4 * TERABYTE);
         assert!(planned.len() <= 10_000 && planned.iter().all(|&size| size == planned[0]));
     }
