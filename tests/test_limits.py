@@ -122,8 +122,10 @@ CAUSES = {
 
 def outcome(path, call):
     code = f"""
-        import resource
-        resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
+        import resource, sysconfig
+        # Free-threaded Python reserves a gigabyte as it starts.
+        limit = 2**31 if sysconfig.get_config_var("Py_GIL_DISABLED") else 2**30
+        resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
         resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
         path = sys.argv[1]
         try:
