@@ -12,9 +12,9 @@ wheel="$(echo "$root"/dist/*.whl)"
 [ "$(stat --format %s "$wheel")" -lt 10000000 ]
 
 cd "$scratch"
-for python in python=3.11 python; do
+for version in 3.11 3.15; do
     "${MICROMAMBA:-micromamba}" create --yes --quiet --prefix "$scratch/env" \
-        --override-channels --channel conda-forge "$python" python-gil pip
+        --override-channels --channel conda-forge "python=$version" pip
     env/bin/pip install --quiet --only-binary :all: "$wheel" pytest
     env/bin/python --version
     PATH="$scratch/env/bin" python -m pytest -q -p no:cacheprovider \
