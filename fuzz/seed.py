@@ -42,7 +42,7 @@ def small_tensor_files() -> Iterator[tuple[str, bytes]]:
         tp.pack_graph(ROOT / "tests/golden/tf-1.15/package-graph/frozen.pb", path, min_bytes=16)
         yield "package", path.read_bytes()
 
-        tp.save(path, {"a": np.ones(4), "b": np.ones(4)}, format="safetensors", max_shard_bytes=32)
+        tp.save(f"{path}.safetensors", {"a": np.ones(4), "b": np.ones(4)}, max_shard_bytes=32)
         shard = min(Path(folder).glob("*-of-*")).read_bytes()
         index = next(Path(folder).glob("*.json")).read_bytes()
         yield "safetensors", shard
