@@ -62,6 +62,7 @@ def python_without_root(code, *arguments):
     prelude = """
         import gettext, locale, shutil, warnings
         import tensorpack_rs._convert.conversion
+        from tensorpack_rs import *
         from tensorpack_rs._cli import main
         owner = os.geteuid()
         os.seteuid(owner or 65534)

@@ -121,6 +121,7 @@ def test_flags(capsys):
 def test_importing_and_reading_load_nothing_heavy():
     code = """
         tp.load(sys.argv[1])
-        print({"ml_dtypes", "rich", "torch", "tensorflow", "google", "argparse"} & sys.modules.keys())
+        heavy = {"ml_dtypes", "rich", "torch", "tensorflow", "google", "argparse", "json", "fractions"}
+        print(heavy & sys.modules.keys())
     """
     assert python(code, GOLDEN / "tf-2.21/v2-saver") == "set()"

@@ -16,6 +16,9 @@ A path may be a URL, such as "s3://bucket/run". Checksums are verified by defaul
 In a shell, run `tensorpack-rs --help`.
 """
 
+import importlib as _importlib
+import typing as _typing
+
 from . import _native
 from ._common.errors import (
     DataLossError,
@@ -29,14 +32,8 @@ from ._common.errors import (
 from ._common.threads import set_threads
 from ._convert.api import convert
 from ._convert.report import Report
-from ._records.examples import encode_examples, parse_examples
 from ._records.features import Feature
-from ._records.loader import Loader
-from ._records.mix import Mix
 from ._records.ragged import Ragged
-from ._records.readers import FixedLengthRecords, TFRecords
-from ._records.tfds import TFDS
-from ._records.writer import TFRecordWriter
 from ._tensors.literal import PackedLiteralReader
 from ._tensors.reader import TensorFile, TensorInfo, load, open
 from ._tensors.writer import Writer, merge_shards, pack_graph, save
@@ -75,6 +72,40 @@ __all__ = [
     "set_threads",
 ]
 
+# Each of these is imported on its first use, so that a program that reads weights starts quickly.
+_LAZY_MODULES = {
+    "FixedLengthRecords": "._records.readers",
+    "Loader": "._records.loader",
+    "Mix": "._records.mix",
+    "TFDS": "._records.tfds",
+    "TFRecordWriter": "._records.writer",
+    "TFRecords": "._records.readers",
+    "encode_examples": "._records.examples",
+    "parse_examples": "._records.examples",
+}
+
+if _typing.TYPE_CHECKING:
+    from ._records.examples import encode_examples, parse_examples
+    from ._records.loader import Loader
+    from ._records.mix import Mix
+    from ._records.readers import FixedLengthRecords, TFRecords
+    from ._records.tfds import TFDS
+    from ._records.writer import TFRecordWriter
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY_MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        found = getattr(_importlib.import_module(_LAZY_MODULES[name], __name__), name)
+        found.__module__ = __name__
+        globals()[name] = found
+        return found
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY_MODULES})
+
+
 # Tracebacks and pickles then name the public place of each.
 for _name in __all__:
-    globals()[_name].__module__ = __name__
+    if _name not in _LAZY_MODULES:
+        globals()[_name].__module__ = __name__
