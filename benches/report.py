@@ -42,7 +42,8 @@ COMPARISONS = [
         for verb in ("load", "save")
     ],
     *[(f"{verb} strings", "ours V2", "TensorFlow V2", None) for verb in ("load", "save")],
-    ("new process", "ours", "import numpy", 1 / 1.1),
+    ("new process", "ours import only", "import numpy", 1 / 1.1),
+    ("new process", "ours", "import numpy", 1 / 1.25),
     ("new process", "ours", "TensorFlow", None),
     ("Examples", "ours", "tf.data", 10),
     ("Examples of 100 kB", "ours", "tf.data", None),

@@ -162,13 +162,14 @@ def test_columns(measure, folder, library, format):
     measure("64 columns", f"{library} {format}", read, equal_to({"w": matrix[:, 128:192]}))
 
 
-@pytest.mark.parametrize("lane", ["import numpy", "ours", "TensorFlow"])
+@pytest.mark.parametrize("lane", ["import numpy", "ours import only", "ours", "TensorFlow"])
 def test_new_process(measure, folder, lane):
     path = written(folder, "GPT-2", "ours", "V2")
     # As pip does when it installs a wheel.
     compileall.compile_dir(tp.__path__[0], quiet=1)
     code = {
         "import numpy": "import numpy; print(768)",
+        "ours import only": "import tensorpack_rs; print(768)",
         "ours": "import tensorpack_rs as tp; print(tp.open(sys.argv[1])['ln_f/g'].size)",
         "TensorFlow": "from tensorflow import train; print(train.load_variable(sys.argv[1], 'ln_f/g').size)",
     }[lane]
