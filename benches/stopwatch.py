@@ -39,8 +39,13 @@ _reported = Stopwatch()
 
 
 def reported_time():
-    """A timer for pytest-benchmark, which moves only by what `in_new_process` hears."""
+    """A timer for pytest-benchmark, which moves only by what `report` hears."""
     return _reported.seconds
+
+
+def report(seconds):
+    """Adds a time that was taken elsewhere to `reported_time`."""
+    _reported.seconds += seconds
 
 
 def _run(lane, arguments):
@@ -53,5 +58,5 @@ def in_new_process(lane, *arguments):
     """Gives the result of `lane(stopwatch, *arguments)`."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         seconds, result = process.submit(_run, lane, arguments).result()
-    _reported.seconds += seconds
+    report(seconds)
     return result

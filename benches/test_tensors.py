@@ -4,12 +4,14 @@ import compileall
 import functools
 import multiprocessing
 import os
+import time
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
+import stopwatch
 import tensorpack_rs as tp
 import workloads
 from workloads import FORMATS, dtypes_of, empty, equal_to, gpt2_small, loader, python, saver
@@ -162,25 +164,34 @@ def test_columns(measure, folder, library, format):
     measure("64 columns", f"{library} {format}", read, equal_to({"w": matrix[:, 128:192]}))
 
 
-@pytest.mark.parametrize("lane", ["import numpy", "ours import only", "ours", "TensorFlow"])
-def test_new_process(measure, folder, lane):
+STARTS = {
+    "import numpy": "import numpy; print(768)",
+    "ours import only": "import tensorpack_rs; print(768)",
+    "ours": "import tensorpack_rs as tp; print(tp.open(sys.argv[1])['ln_f/g'].size)",
+    "TensorFlow": "from tensorflow import train; print(train.load_variable(sys.argv[1], 'ln_f/g').size)",
+}
+
+
+@pytest.fixture(scope="module")
+def start_times(folder):
+    """The quick lanes take turns, because the machine drifts by more than they differ."""
     path = written(folder, "GPT-2", "ours", "V2")
     # As pip does when it installs a wheel.
     compileall.compile_dir(tp.__path__[0], quiet=1)
-    code = {
-        "import numpy": "import numpy; print(768)",
-        "ours import only": "import tensorpack_rs; print(768)",
-        "ours": "import tensorpack_rs as tp; print(tp.open(sys.argv[1])['ln_f/g'].size)",
-        "TensorFlow": "from tensorflow import train; print(train.load_variable(sys.argv[1], 'ln_f/g').size)",
-    }[lane]
-
-    def check(printed):
+    os.sync()
+    times = {lane: [] for lane in STARTS}
+    for lane in ["import numpy", "ours import only", "ours"] * 41 + ["TensorFlow"] * 3:
+        start = time.perf_counter()
+        printed = python(f"import sys; {STARTS[lane]}", path)
+        times[lane].append(time.perf_counter() - start)
         assert printed == "768"
+    return times
 
-    measure(
-        "new process",
-        lane,
-        lambda: python(f"import sys; {code}", path),
-        check,
-        rounds=3 if lane == "TensorFlow" else 41,
-    )
+
+@pytest.mark.benchmark(timer=stopwatch.reported_time)
+@pytest.mark.parametrize("lane", STARTS)
+def test_new_process(benchmark, start_times, lane):
+    times = iter(start_times[lane])
+    benchmark.group = "new process"
+    benchmark.extra_info["lane"] = lane
+    benchmark.pedantic(lambda: stopwatch.report(next(times)), rounds=len(start_times[lane]))
