@@ -249,16 +249,20 @@ pub fn objects<'py>(
     values: impl ExactSizeIterator<Item = Result<Bound<'py, PyAny>>>,
     shape: &[u64],
 ) -> Result<Array<'py>> {
-    let mut objects = Vec::new();
-    objects.try_reserve_exact(values.len()).map_err(tensorpack_core::Error::from)?;
-    for (position, value) in values.enumerate() {
+    // SAFETY: without `data`, NumPy allocates the memory itself.
+    let array = unsafe { new_array(PyArrayDescr::object(py), shape, ptr::null_mut(), 0) }?;
+    let len = values.len();
+    ensure!(len == array.len(), InvalidArgument, "{len} values do not make an array of shape {shape:?}");
+    // SAFETY: the pointer is to a live array object, and this thread is attached.
+    let slots: *mut *mut ffi::PyObject = unsafe { (*array.as_array_ptr()).fields.data.cast() };
+    for (position, value) in (0..len).zip(values) {
         check_signals(py, position)?;
-        objects.push(value?.unbind());
+        let object = value?.into_ptr();
+        // SAFETY: the array has `len` slots, and nothing else refers to it. A slot is null until it takes over a
+        // reference here. NumPy skips null slots, so the array may be dropped before it is full.
+        unsafe { slots.add(position).write(object) };
     }
-    let is_flat = shape == [objects.len() as u64];
-    let flat = PyArray1::from_vec(py, objects).into_any();
-    let shaped = if is_flat { flat } else { flat.call_method1("reshape", (shape,))? };
-    Ok(shaped.cast_into().map_err(PyErr::from)?)
+    Ok(array)
 }
 
 /// Like `PyBytes::new`, but returns an error instead of panicking when memory runs out.
