@@ -14,6 +14,19 @@ pub fn prefetch(byte: &u8) {
     let _ = byte;
 }
 
+/// Like `prefetch`, for the byte at `distance` from the start of `bytes`. It may lie past their end.
+#[inline(always)]
+pub fn prefetch_at(bytes: &[u8], distance: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as in `prefetch`, whatever the address.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(bytes.as_ptr().wrapping_add(distance).cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = (bytes, distance);
+}
+
 /// Like `prefetch`, for all of a small value.
 #[inline(always)]
 pub fn prefetch_value<T>(value: &T) {

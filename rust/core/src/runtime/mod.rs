@@ -5,5 +5,6 @@ pub mod fork;
 pub mod interrupt;
 pub mod once;
 pub mod parallel;
+pub mod simd;
 pub mod wait;
 pub mod warning;
