@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 use tensorpack_core::Result;
 use tensorpack_core::encoding::crc;
 use tensorpack_core::io::Source;
-use tensorpack_core::records::example::{Encoding, Feature, ItemShape, Schema, Shape, Survey};
+use tensorpack_core::records::example::{Encoding, Example, Feature, ItemShape, Schema, Shape, Survey};
 use tensorpack_core::records::steps::{Episodes, StepColumn, StepSchema, Steps};
 use tensorpack_core::records::tfrecord::{TfRecords, detect};
 use tensorpack_core::records::{Cursor, FileOptions, Indices, RecordFile, Records, gather, npy_headers};
@@ -113,12 +113,11 @@ fn parse_twice(example: &[u8], mut feature: Feature, dtype: DType) -> Result<()>
         feature.set_default_numbers(&7i64.to_le_bytes())?;
     }
     let schema = Schema::new(vec![feature]);
-    let mut parser = schema.parser(2);
-    let pushed = (0..2).take_while(|_| parser.push(example, None).is_ok()).count();
-    let batch = parser.finish();
-    assert_eq!(batch.len, pushed);
+    let examples = [Example { bytes: example, owner: None }; 2];
+    let (batch, failure) = schema.parse(examples.into_iter().map(Ok), None);
+    assert_eq!(batch.len == examples.len(), failure.is_none());
     // Each level has a row for each row that the level before it ends with.
-    let mut rows = pushed;
+    let mut rows = batch.len;
     for offsets in &batch.columns[0].offsets {
         assert!(offsets.is_sorted() && offsets.len() == rows + 1);
         rows = offsets[rows] as usize;

@@ -1,5 +1,7 @@
 //! Varints: seven bits a byte, lowest first, with the top bit set on every byte but the last.
 
+use crate::runtime::simd;
+
 pub const MAX_LEN: usize = 10;
 const TOP_BITS: u64 = 0x8080_8080_8080_8080;
 /// Bytes that `decode_into` looks at in one step.
@@ -31,22 +33,6 @@ fn take_long(bytes: &mut &[u8]) -> Option<u64> {
         }
     }
     None
-}
-
-/// The varint at the start of `bytes`, and its length. Unlike `take`, it does not slow down when lengths
-/// vary.
-#[inline(always)]
-pub fn first(bytes: &[u8; MAX_LEN]) -> Option<(u64, usize)> {
-    let [low @ .., ninth, tenth] = *bytes;
-    let word = u64::from_le_bytes(low);
-    let ends = !word & TOP_BITS;
-    if ends != 0 {
-        let up_to_first_end = ends ^ (ends - 1);
-        return Some((squeeze(word & up_to_first_end), ends.trailing_zeros() as usize / 8 + 1));
-    }
-    let has_tenth = ninth >> 7;
-    let high = u64::from(ninth & 0x7f) | u64::from(tenth & has_tenth) << 7;
-    (ninth & tenth < 0x80).then_some((squeeze(word) | high << 56, 9 + usize::from(has_tenth)))
 }
 
 #[inline(always)]
@@ -176,11 +162,8 @@ pub fn decode_into<T>(mut bytes: &[u8], mut out: &mut [T], convert: impl Fn(u64)
 #[inline(always)]
 fn ends_in(stretch: &Stretch) -> u64 {
     let mut ends = 0;
-    for (index, word) in stretch.as_chunks().0.iter().take(8).enumerate() {
-        let top_bits = !u64::from_le_bytes(*word) & TOP_BITS;
-        // The multiplication gathers the eight top bits into the highest byte.
-        let gathered = top_bits.wrapping_mul(0x0002_0408_1020_4081) >> 56;
-        ends |= gathered << (8 * index);
+    for (index, half) in stretch.as_chunks().0.iter().enumerate() {
+        ends |= u64::from(!simd::top_bits(half)) << (32 * index);
     }
     ends
 }
@@ -306,15 +289,11 @@ mod tests {
     }
 
     #[test]
-    fn quick_decoding_and_counting_agree_with_take() {
+    fn quick_counting_agrees_with_take() {
         let mut random = fastrand::Rng::with_seed(3);
         for round in 0..20_000 {
             let byte = |_| random.u8(..0x80) | u8::from(random.u8(..round as u8 % 12 + 1) > 0) << 7;
             let bytes: [u8; 40] = std::array::from_fn(byte);
-            let mut rest = &bytes[..];
-            let taken = take(&mut rest).map(|value| (value, bytes.len() - rest.len()));
-            assert_eq!(first(bytes.first_chunk().unwrap()), taken);
-
             let len = random.usize(1..=40);
             let mut rest = &bytes[..len];
             let count = std::iter::from_fn(|| take(&mut rest)).count();

@@ -121,10 +121,15 @@ pub fn last(message: &[u8], number: u64) -> Result<Option<&[u8]>, Malformed> {
     Ok(found)
 }
 
+/// The tag of a length-delimited field of this number, which is below 16.
+pub const fn tag(number: u64) -> u8 {
+    (number << 3 | LENGTH_DELIMITED) as u8
+}
+
 /// Splits off a length-delimited field of this number, which is below 16, if the message starts with one.
 #[inline(always)]
 pub fn split_first(message: &[u8], number: u64) -> Option<(&[u8], &[u8])> {
-    let mut rest = message.strip_prefix(&[(number << 3 | LENGTH_DELIMITED) as u8])?;
+    let mut rest = message.strip_prefix(&[tag(number)])?;
     let len = varint::take(&mut rest)?;
     rest.split_at_checked(len as usize)
 }

@@ -2,6 +2,8 @@
 
 use std::collections::TryReserveError;
 
+use smallvec::SmallVec;
+
 use super::strings::Strings;
 use crate::Result;
 use crate::memory::Buffer;
@@ -19,7 +21,7 @@ pub struct Batch {
 pub struct Column {
     pub values: Values,
     /// For each ragged level, outermost first: where each row starts in the next, and where the last ends.
-    pub offsets: Vec<Vec<i64>>,
+    pub offsets: SmallVec<[Vec<i64>; 1]>,
 }
 
 pub enum Values {
@@ -135,7 +137,7 @@ impl Batch {
     pub fn flat(len: usize, columns: impl IntoIterator<Item = Values>) -> Self {
         Self {
             len,
-            columns: columns.into_iter().map(|values| Column { values, offsets: Vec::new() }).collect(),
+            columns: columns.into_iter().map(|values| Column { values, offsets: SmallVec::new() }).collect(),
         }
     }
 

@@ -10,7 +10,7 @@ use std::ops::Range;
 use crate::encoding::wire;
 use crate::io::Bytes;
 
-const LONG_BYTES: usize = 2048;
+pub const LONG_BYTES: usize = 2048;
 
 #[derive(Default)]
 pub struct Strings {
@@ -52,8 +52,14 @@ impl Strings {
         (&self.copied[start..end], None)
     }
 
+    #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
-        (0..self.count()).map(|position| self.get(position))
+        let mut start = 0;
+        self.ends.iter().enumerate().map(move |(position, &end)| {
+            let copied = &self.copied[std::mem::replace(&mut start, end)..end];
+            // Only an empty string can stand for a shared one.
+            if copied.is_empty() { self.get(position) } else { copied }
+        })
     }
 
     /// Makes room to copy `count` more strings, of `bytes` together.
@@ -93,9 +99,17 @@ impl Strings {
         for (position, string) in &more.shared {
             self.shared.push((self.count() + position, string.clone()));
         }
+        self.extend_joined(&more.copied, &more.ends)
+    }
+
+    /// Appends strings that lie end to end at the start of `bytes`.
+    #[inline]
+    pub fn extend_joined(&mut self, bytes: &[u8], ends: &[usize]) -> Result<(), TryReserveError> {
+        let bytes = &bytes[..ends.last().copied().unwrap_or(0)];
+        self.reserve(ends.len(), bytes.len())?;
         let base = self.copied.len();
-        self.ends.extend(more.ends.iter().map(|end| base + end));
-        self.copied.extend_from_slice(&more.copied);
+        self.ends.extend(ends.iter().map(|end| base + end));
+        self.copied.extend_from_slice(bytes);
         Ok(())
     }
 

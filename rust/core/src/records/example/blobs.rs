@@ -1,5 +1,6 @@
 //! Parses and surveys Examples that are given as byte strings.
 
+use super::block::Example;
 use super::parse::Schema;
 use super::survey::Survey;
 use crate::Result;
@@ -7,30 +8,33 @@ use crate::records::batch::Batch;
 use crate::runtime::interrupt;
 
 /// The number of Examples between checks for Ctrl-C.
-const CHECKED_EVERY: u64 = 256;
+const CHECKED_EVERY: usize = 256;
 
 pub fn parse_all(schema: &Schema, examples: &[&[u8]]) -> Result<Batch> {
-    let mut parser = schema.parser(examples.len());
-    for_each(examples, |example| parser.push(example, None))?;
-    Ok(parser.finish())
+    match schema.parse(interruptible(examples), None) {
+        (batch, None) => Ok(batch),
+        (batch, Some(error)) => Err(error.in_record(batch.len as u64)),
+    }
 }
 
 pub fn survey_all(examples: &[&[u8]]) -> Result<Survey> {
     let mut survey = Survey::default();
-    for_each(examples, |example| {
-        survey.add(example);
-        ensure!(survey.others == 0, Format, "not an Example message, so no features can be inferred");
-        Ok(())
-    })?;
+    for (example, record) in interruptible(examples).zip(0..) {
+        survey.add(example?.bytes);
+        if survey.others > 0 {
+            return Err(
+                err!(Format, "not an Example message, so no features can be inferred").in_record(record)
+            );
+        }
+    }
     Ok(survey)
 }
 
-fn for_each(examples: &[&[u8]], mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-    for (example, record) in examples.iter().zip(0u64..) {
+fn interruptible<'e>(examples: &[&'e [u8]]) -> impl ExactSizeIterator<Item = Result<Example<'e>>> {
+    examples.iter().enumerate().map(|(record, bytes)| {
         if record.is_multiple_of(CHECKED_EVERY) {
             interrupt::check()?;
         }
-        visit(example).map_err(|error| error.in_record(record))?;
-    }
-    Ok(())
+        Ok(Example { bytes, owner: None })
+    })
 }

@@ -1,54 +1,40 @@
-//! Appends one feature of an Example to its column, or explains why it does not match what was asked for.
+//! Appends one feature of Examples to its column, or explains why it does not match what was asked for.
 
-use std::ops::Range;
-
+use super::block::Example;
+use super::block_column::{BlockColumn, Found};
+use super::bulk::BulkDecoder;
+use super::description::suggest_other_features;
 use super::encoded::Decoding;
 use super::feature::{self, Kind, Unreadable};
-use super::layout::{ITEM, KEY, VALUE};
+use super::layout::{ITEM, VALUE};
+use super::row_set::{PerRow, RowSet};
 use super::spec::Feature;
 use super::usual;
 use crate::encoding::wire::{self, Fields, Malformed, Value};
 use crate::io::Bytes;
 use crate::records::batch::{Column, Values};
+use crate::runtime::cpu;
 use crate::{Error, Result};
 
 /// The most keys that an error message lists.
 const LISTED_KEYS: usize = 20;
 
 /// Builds one feature's column.
-///
-/// Hundreds of these do not fit in the L1 cache, so the fields that the fast path needs come first.
-#[repr(C, align(64))]
 pub struct ColumnParser<'a> {
-    /// The current record's entry for this feature.
-    pub entry: Entry,
-    /// This field and the next two are copied from `feature`, to save a memory load.
-    row_size: usize,
-    pub is_sequence: bool,
-    is_ragged: bool,
-    /// For a sparse column, the outermost offsets cover only the records that have the feature, until
-    /// `Parser::finish` adds the others.
     pub column: Column,
     pub feature: &'a Feature,
-    /// Holds the current row's stored values, if they need a conversion.
+    /// Holds stored values until they are converted.
     stored: Values,
     decoding: Decoding,
     /// How many of the column's values `take_added_bytes` has counted.
-    pub measured: usize,
-}
-
-pub enum Entry {
-    Absent,
-    /// The record has the name only as a feature list, but a plain feature is wanted, or the reverse.
-    InOtherSection,
-    /// Where the map entry is in the Example.
-    Found(Range<usize>),
+    measured: usize,
 }
 
 /// Why a record does not fit a feature. It is cheap to return from the hot loop; `explain` makes the message.
-pub enum Mismatch {
+enum Mismatch {
     Unreadable(Unreadable),
     Missing,
+    /// The record has the name only as a feature list, but a plain feature is wanted, or the reverse.
     InOtherSection,
     Kind(Kind),
     /// The row has this many elements.
@@ -67,10 +53,6 @@ impl<'a> ColumnParser<'a> {
         Self {
             feature,
             column: feature.empty_column(records, expected_values),
-            entry: Entry::Absent,
-            row_size: feature.row_size,
-            is_sequence: feature.sequence,
-            is_ragged: feature.shape.is_ragged(),
             stored: feature.kind.empty_values(),
             decoding: Decoding::default(),
             measured: 0,
@@ -87,75 +69,144 @@ impl<'a> ColumnParser<'a> {
         self.column
     }
 
-    /// The fast path of `append`, for a plain feature of `kind` that needs no conversion. Returns false and
-    /// changes nothing if the entry has an unusual layout or does not match the feature.
-    #[inline(always)]
-    pub fn append_usual(&mut self, kind: Kind, example: &[u8], owner: Option<&Bytes>) -> bool {
-        let values = &mut self.column.values;
-        let start = values.count();
-        let appended = match (&self.entry, &self.feature.default) {
-            (Entry::Found(range), _) => {
-                match example.get(range.clone()).and_then(|entry| wire::split_first(entry, KEY)) {
-                    Some((_, rest)) => usual::append(kind, rest, example, owner, values),
-                    None => None,
-                }
-            }
-            (Entry::Absent, Some(default)) => values.extend(default).ok(),
-            _ => None,
-        };
-        let added = values.count() - start;
-        if appended.is_none() || self.end_usual_row(added).is_none() {
-            self.column.values.truncate(start);
-            return false;
-        }
-        self.entry = Entry::Absent;
-        true
+    /// Estimates the memory of the values that were added since the last call.
+    pub fn take_added_bytes(&mut self) -> u64 {
+        let first = std::mem::replace(&mut self.measured, self.column.values.count());
+        self.column.values.bytes_from(first) as u64
     }
 
-    /// Adds the offsets for a record with `added` values. Returns `None` and changes nothing if that number
-    /// does not match the shape, or if memory runs out.
-    #[inline(always)]
-    fn end_usual_row(&mut self, added: usize) -> Option<()> {
-        let row_size = self.row_size;
-        let rows = match (self.is_ragged, row_size) {
-            (false, _) => (added == row_size).then_some(1)?,
-            (true, 1) => added,
-            (true, _) => added.is_multiple_of(row_size).then(|| added / row_size)?,
-        };
-        match self.column.offsets.as_mut_slice() {
-            [] => Some(()),
-            [offsets] => push_length(offsets, rows).ok(),
-            // The outer level was reserved in advance, so its push cannot fail after the inner one succeeds.
-            [outer, inner] => push_length(inner, rows).and_then(|()| push_length(outer, 1)).ok(),
-            _ => None,
-        }
-    }
-
-    /// Appends the current record's values of this feature. Handles every valid layout.
-    #[inline]
-    pub fn append(&mut self, example: &[u8], owner: Option<&Bytes>) -> Result<(), Mismatch> {
-        let feature = self.feature;
-        let entry = match std::mem::replace(&mut self.entry, Entry::Absent) {
-            Entry::Found(range) => example.get(range),
-            Entry::Absent => None,
-            Entry::InOtherSection => return Err(Mismatch::InOtherSection),
-        };
-        if feature.is_optional && !self.record_presence(entry)? {
+    /// Appends a block's rows up to the first that fails, and returns that row with its error.
+    pub fn append_block(
+        &mut self,
+        block: &mut BlockColumn,
+        examples: &[Example],
+        decoder: &mut BulkDecoder,
+    ) -> Result<(), (usize, Error)> {
+        let start = self.column.values.count();
+        let appended = cpu::with_wide_vectors(
+            #[inline(always)]
+            || self.append_in_bulk(block, examples.len(), decoder),
+        );
+        if appended.is_some() {
             return Ok(());
         }
-        self.decoding.start_record(example.len() as u64);
+        self.column.values.truncate(start);
+        self.stored.truncate(0);
+        for (row, (&example, found)) in examples.iter().zip(block.rows()).enumerate() {
+            self.append_row(found, example).map_err(|error| (row, error))?;
+        }
+        Ok(())
+    }
+
+    /// The fast path of `append_block`. If it fails, it may have added values, but no offsets.
+    #[inline(always)]
+    fn append_in_bulk(
+        &mut self,
+        block: &mut BlockColumn,
+        rows: usize,
+        decoder: &mut BulkDecoder,
+    ) -> Option<()> {
+        let feature = self.feature;
+        let lists = block.finish_lists(rows, feature.default_list.as_deref())?;
+        if lists.rows != RowSet::first(rows) && !feature.is_empty_when_absent() {
+            return None;
+        }
+        let mut counts = decoder.decode(lists, self.stored_values())?;
+        self.convert_stored().ok()?;
+        count_rows(feature, &mut counts, lists.rows)?;
+        self.add_offsets(counts.get(..rows)?, lists.rows)
+    }
+
+    /// Adds the offsets of a block's records. `counts` has each record's number of rows.
+    #[inline(always)]
+    fn add_offsets(&mut self, counts: &[u16], present: RowSet) -> Option<()> {
+        for offsets in &mut self.column.offsets {
+            offsets.try_reserve(counts.len()).ok()?;
+        }
+        let presence = (0..counts.len()).map(|row| u16::from(present.contains(row)));
+        match (self.feature.is_optional, self.column.offsets.as_mut_slice()) {
+            (false, []) => {}
+            (false, [ragged]) => push_lengths(ragged, counts.iter().copied()),
+            (true, [optional]) => push_lengths(optional, presence),
+            (true, [optional, ragged]) => {
+                push_lengths(optional, presence);
+                push_lengths(ragged, present.filter_map(|row| counts.get(row).copied()));
+            }
+            _ => unreachable!("a plain feature has one level for being optional, and one for being ragged"),
+        }
+        Some(())
+    }
+
+    /// Where decoded values go: into the column, unless `convert_stored` must move them there.
+    #[inline(always)]
+    fn stored_values(&mut self) -> &mut Values {
+        if self.feature.conversion.is_some() { &mut self.stored } else { &mut self.column.values }
+    }
+
+    #[inline(always)]
+    fn convert_stored(&mut self) -> Result<()> {
+        let Some(conversion) = &self.feature.conversion else { return Ok(()) };
+        let all = 0..self.stored.count();
+        self.feature.convert(conversion, &self.stored, all, &mut self.decoding, &mut self.column.values)?;
+        self.stored.truncate(0);
+        Ok(())
+    }
+
+    /// Appends one row. Handles every valid layout.
+    #[inline]
+    pub fn append_row(&mut self, found: Found, example: Example) -> Result<()> {
+        let appended = match found {
+            Found::Entry(entry) => self.append_entry(Some(entry), example),
+            Found::List(list) => self.append_list(list),
+            Found::InOtherSection => Err(Mismatch::InOtherSection),
+            Found::Nothing if self.feature.is_empty_when_absent() => self.push_outermost(0),
+            Found::Nothing => self.append_entry(None, example),
+        };
+        appended.map_err(|mismatch| {
+            let error = self.explain(mismatch, example.bytes);
+            if self.feature.is_described { suggest_other_features(error) } else { error }
+        })
+    }
+
+    /// Gives the current record this many items in the outermost level.
+    #[inline]
+    fn push_outermost(&mut self, len: usize) -> Result<(), Mismatch> {
+        let Some(offsets) = self.column.offsets.first_mut() else { unreachable!("the column has offsets") };
+        Ok(push_length(offsets, len)?)
+    }
+
+    #[inline]
+    fn append_list(&mut self, list: &[u8]) -> Result<(), Mismatch> {
+        if self.feature.is_optional {
+            self.push_outermost(1)?;
+        }
+        self.append_values(Some(list), std::iter::empty(), None)
+    }
+
+    fn append_entry(&mut self, entry: Option<&[u8]>, example: Example) -> Result<(), Mismatch> {
+        let feature = self.feature;
+        let owner = example.owner;
+        if feature.is_optional {
+            let is_present = entry.is_some_and(|entry| self.counts_as_present(entry));
+            self.push_outermost(usize::from(is_present))?;
+            if !is_present {
+                return Ok(());
+            }
+        }
+        self.decoding.start_record(example.bytes.len() as u64);
         let parts = wire::repeated(entry.unwrap_or_default(), VALUE);
         if !feature.sequence {
-            let whole = entry.and_then(feature::usual_entry).map(|(_, message)| message);
-            return self.append_row(whole, parts, owner);
+            let list = entry.and_then(|entry| usual::entry_list(entry, feature.kind));
+            return self.append_values(list, parts, owner);
         }
         if entry.is_none() && !feature.shape.is_ragged() && feature.default.is_none() {
             return Err(Mismatch::Missing);
         }
         let mut steps = 0;
-        for list in parts {
-            for step in wire::repeated(list?, ITEM) {
-                self.append_row(step.clone().ok(), std::iter::once(step), owner)?;
+        for part in parts {
+            for step in wire::repeated(part?, ITEM) {
+                let list = step.clone().ok().and_then(|message| usual::list_of(message, feature.kind));
+                self.append_values(list, std::iter::once(step), owner)?;
                 steps += 1;
             }
         }
@@ -165,59 +216,52 @@ impl<'a> ColumnParser<'a> {
         Ok(())
     }
 
-    /// Records whether an optional feature is present, and returns that. An entry with no kind counts as an
-    /// empty list if the shape allows one, and otherwise as absent.
-    fn record_presence(&mut self, entry: Option<&[u8]>) -> Result<bool, Unreadable> {
+    /// Whether an optional feature with this entry is present. An entry with no kind counts as an empty list
+    /// if the shape allows one, and otherwise as absent.
+    fn counts_as_present(&self, entry: &[u8]) -> bool {
         let may_be_empty = self.feature.sequence || self.feature.shape.is_ragged();
         // A malformed entry counts as present, so that decoding reports it.
         let is_list =
             |field: Result<(u64, Value), _>| matches!(field, Ok((1..=3, Value::Bytes(_))) | Err(Malformed));
         let has_list = |part: Result<&[u8], _>| part.map_or(true, |part| Fields(part).any(is_list));
-        let has_kind = |entry| wire::repeated(entry, VALUE).any(has_list);
-        let is_present = entry.is_some_and(|entry| may_be_empty || has_kind(entry));
-        if let Some(offsets) = self.column.offsets.first_mut() {
-            push_length(offsets, usize::from(is_present))?;
-        }
-        Ok(is_present)
+        may_be_empty || wire::repeated(entry, VALUE).any(has_list)
     }
 
-    /// Appends the values of a plain feature, or of one step of a feature list. `whole` is its Feature
-    /// message if that is known to come in one part.
+    /// Appends the values of a plain feature, or of one step of a feature list. They are in `list` if they have
+    /// the usual layout, and otherwise in the `parts` of their Feature message.
     #[inline]
-    fn append_row<'p>(
+    fn append_values<'p>(
         &mut self,
-        whole: Option<&[u8]>,
+        list: Option<&[u8]>,
         parts: impl Iterator<Item = Result<&'p [u8], Malformed>>,
         owner: Option<&Bytes>,
     ) -> Result<(), Mismatch> {
         let feature = self.feature;
-        let values = &mut self.column.values;
-        let start = values.count();
-        let target = if feature.conversion.is_some() { &mut self.stored } else { &mut *values };
-        let found = match whole.and_then(|message| feature::only_item(message, feature.kind)) {
-            Some(item) => {
-                feature::append_item(Value::Bytes(item), owner, target)?;
+        let start = self.column.values.count();
+        let target = self.stored_values();
+        let found = match (list, feature.kind) {
+            (Some(fields), Kind::Bytes) => {
+                feature::append(fields, owner, target)?;
                 Some(feature.kind)
             }
-            None => feature::decode(parts, feature.kind, owner, target)?,
+            (Some(packed), _) => {
+                feature::append_item(Value::Bytes(packed), None, target)?;
+                Some(feature.kind)
+            }
+            (None, _) => feature::decode(parts, feature.kind, owner, target)?,
         };
         if let Some(kind) = found {
             if kind != feature.kind {
                 return Err(Mismatch::Kind(kind));
             }
-            if let Some(conversion) = &feature.conversion {
-                let all = 0..self.stored.count();
-                let converted = feature.convert(conversion, &self.stored, all, &mut self.decoding, values);
-                converted.map_err(Mismatch::Conversion)?;
-                self.stored.truncate(0);
-            }
+            self.convert_stored().map_err(Mismatch::Conversion)?;
         } else if let Some(default) = &feature.default {
-            values.extend(default).map_err(|_| Unreadable::OutOfMemory)?;
+            self.column.values.extend(default).map_err(|_| Unreadable::OutOfMemory)?;
         } else if !feature.shape.is_ragged() {
             return Err(Mismatch::Missing);
         }
 
-        let added = values.count() - start;
+        let added = self.column.values.count() - start;
         let misfit = || Mismatch::Len(added / feature.element_size);
         if !feature.shape.is_ragged() {
             return if added == feature.row_size { Ok(()) } else { Err(misfit()) };
@@ -232,7 +276,7 @@ impl<'a> ColumnParser<'a> {
     }
 
     #[cold]
-    pub fn explain(&self, mismatch: Mismatch, example: &[u8]) -> Error {
+    fn explain(&self, mismatch: Mismatch, example: &[u8]) -> Error {
         let feature = self.feature;
         let name = &feature.name;
         let needed = feature.row_size / feature.element_size;
@@ -275,6 +319,36 @@ impl<'a> ColumnParser<'a> {
     }
 }
 
+/// Turns each record's number of values into its number of rows. Fails if one does not fit the feature's shape.
+#[inline(always)]
+fn count_rows(feature: &Feature, counts: &mut PerRow, mut present: RowSet) -> Option<()> {
+    let row_len = feature.row_size / feature.element_size;
+    if !feature.shape.is_ragged() {
+        let has_one_row =
+            |record: usize| counts.get(record).is_some_and(|&count| usize::from(count) == row_len);
+        return present.all(has_one_row).then_some(());
+    }
+    if row_len > 1 {
+        for count in counts {
+            if !usize::from(*count).is_multiple_of(row_len) {
+                return None;
+            }
+            *count = (usize::from(*count) / row_len) as u16;
+        }
+    }
+    Some(())
+}
+
+/// Like `push_length` for each of `lens`, for which `offsets` has room.
+#[inline(always)]
+fn push_lengths(offsets: &mut Vec<i64>, lens: impl Iterator<Item = u16>) {
+    let mut end = offsets.last().copied().unwrap_or(0);
+    offsets.extend(lens.map(move |len| {
+        end += i64::from(len);
+        end
+    }));
+}
+
 /// Appends the end offset of a row of `len` items.
 #[inline]
 fn push_length(offsets: &mut Vec<i64>, len: usize) -> Result<(), Unreadable> {
@@ -287,7 +361,7 @@ fn push_length(offsets: &mut Vec<i64>, len: usize) -> Result<(), Unreadable> {
 /// The first keys of an Example in sorted order, for a message.
 fn list_keys(example: &[u8]) -> String {
     let mut keys = Vec::new();
-    // `Parser::push` has already walked these entries, so this walk cannot fail.
+    // `Block::push` has already walked these entries, so this walk cannot fail.
     let _ = feature::for_each_entry(example, |sequence, key, _| {
         let key = String::from_utf8_lossy(key);
         let note = if sequence { " (sequence=True)" } else { "" };

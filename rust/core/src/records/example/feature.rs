@@ -65,24 +65,37 @@ pub fn reserve<T>(values: &mut Vec<T>, more: usize) -> Result<(), Unreadable> {
     values.try_reserve(more).map_err(|_| Unreadable::OutOfMemory)
 }
 
+/// The maps of an Example, each with whether it holds feature lists.
+#[inline]
+pub fn maps(example: &[u8]) -> impl Iterator<Item = Result<(bool, &[u8]), Malformed>> {
+    Fields(example).filter_map(|field| match field {
+        Ok((section @ (FEATURES | LISTS), Value::Bytes(map))) => Some(Ok((section == LISTS, map))),
+        Ok(_) => None,
+        Err(error) => Some(Err(error)),
+    })
+}
+
 /// Visits each map entry of an Example: whether it is a feature list, its key, and the entry.
-#[inline(always)]
 pub fn for_each_entry<'a>(
     example: &'a [u8],
     mut visit: impl FnMut(bool, &'a [u8], &'a [u8]),
 ) -> Result<(), Malformed> {
-    for field in Fields(example) {
-        let (section @ (FEATURES | LISTS), Value::Bytes(map)) = field? else { continue };
+    for map in maps(example) {
+        let (is_sequence, map) = map?;
         for entry in wire::repeated(map, ITEM) {
             let entry = entry?;
-            let key = match usual_entry(entry) {
-                Some((key, _)) => key,
-                None => wire::last(entry, KEY)?.unwrap_or_default(),
-            };
-            visit(section == LISTS, key, entry);
+            visit(is_sequence, key_of(entry)?, entry);
         }
     }
     Ok(())
+}
+
+#[inline(always)]
+pub fn key_of(entry: &[u8]) -> Result<&[u8], Malformed> {
+    match usual_entry(entry) {
+        Some((key, _)) => Ok(key),
+        None => Ok(wire::last(entry, KEY)?.unwrap_or_default()),
+    }
 }
 
 /// Splits a map entry that is exactly a key followed by a value, as nearly all are.
@@ -90,12 +103,6 @@ pub fn for_each_entry<'a>(
 pub fn usual_entry(entry: &[u8]) -> Option<(&[u8], &[u8])> {
     let (key, rest) = wire::split_first(entry, KEY)?;
     Some((key, wire::only(rest, VALUE)?))
-}
-
-/// If a Feature message is exactly one string or one run of packed numbers, returns those bytes.
-#[inline(always)]
-pub fn only_item(feature: &[u8], kind: Kind) -> Option<&[u8]> {
-    wire::only(wire::only(feature, kind as u64)?, ITEM)
 }
 
 /// Appends a feature's values to `out` if its kind is `wanted`, and returns the kind that it has. `parts` has

@@ -1,106 +1,122 @@
-//! A hash table from feature names to their numbers, which hashes and compares 64-bit words.
+//! A hash table from feature names to their numbers, which hashes and compares many bytes at once.
 //!
 //! There is one lookup for each entry of each Example. Names differ in length, so a loop over their bytes
-//! would cause branch mispredictions. The first `HEAD_BYTES` are therefore hashed and compared with no loop.
+//! would cause branch mispredictions. A short name is therefore hashed and compared with no loop.
 
 use std::hash::{BuildHasher, RandomState};
 
 use crate::encoding::wire;
+use crate::runtime::simd;
 
 const HEAD_WORDS: usize = 4;
 const HEAD_BYTES: usize = 8 * HEAD_WORDS;
 /// The table is kept this sparse so that nearly every lookup ends at the first slot.
-const SLOTS_PER_NAME: usize = 8;
+const SLOTS_PER_NAME: usize = 16;
 const EMPTY: u32 = u32::MAX;
 
-/// `HEAD_BYTES` bytes of ones, then as many of zeros. A slice of it is the mask for a key of any length.
+/// `HEAD_BYTES` bytes of ones, then as many of zeros. A slice of it is the mask for a name of any length.
 static MASKS: [[u8; HEAD_BYTES]; 2] = [[0xff; HEAD_BYTES], [0; HEAD_BYTES]];
 
-/// A name's first bytes, padded with zeros.
-type Head = [u64; HEAD_WORDS];
-
+/// A name's length in one byte, and then its first bytes, padded with zeros.
+///
+/// A name of less than `HEAD_BYTES` is short, and its head holds all of it. The length byte of any other name is
+/// `HEAD_BYTES`.
 #[derive(Clone, Copy)]
-pub struct Key<'a> {
-    head: Head,
-    bytes: &'a [u8],
-}
+#[repr(align(32))]
+pub struct Head([u64; HEAD_WORDS]);
 
-impl<'a> Key<'a> {
-    pub fn new(bytes: &'a [u8]) -> Self {
-        let mut padded = [0; HEAD_BYTES];
-        for (slot, byte) in padded.iter_mut().zip(bytes) {
-            *slot = *byte;
+impl Head {
+    #[inline]
+    fn of(name: &[u8]) -> Self {
+        let mut bytes = [0; HEAD_BYTES];
+        let [len, start @ ..] = &mut bytes;
+        *len = name.len().min(HEAD_BYTES) as u8;
+        match name.first_chunk() {
+            Some(chunk) => *start = *chunk,
+            None => start.split_at_mut(name.len()).0.copy_from_slice(name),
         }
-        Self { head: bytemuck::cast(padded), bytes }
+        Self(bytemuck::cast(bytes))
     }
 
-    /// Like `new`, but faster, for `bytes` that lie within `message`.
+    /// Reads a name's head from a message, at the byte of its length. Returns `None` unless the name is short.
     #[inline(always)]
-    pub fn within(message: &[u8], bytes: &'a [u8]) -> Self {
-        let loaded = wire::window::<HEAD_BYTES>(message, bytes);
-        let mask = MASKS.as_flattened().get(HEAD_BYTES.saturating_sub(bytes.len())..);
-        let (Some(loaded), Some(mask)) = (loaded, mask.and_then(<[u8]>::first_chunk::<HEAD_BYTES>)) else {
-            return Self::new(bytes);
-        };
-        let mut head: Head = bytemuck::cast(*loaded);
-        for (word, mask) in head.iter_mut().zip(bytemuck::cast::<_, Head>(*mask)) {
+    pub fn read_short(stored: &[u8; HEAD_BYTES]) -> Option<Self> {
+        let [len, ..] = *stored;
+        let mask_start = (HEAD_BYTES - 1).checked_sub(usize::from(len))?;
+        let mask = MASKS.as_flattened().get(mask_start..)?.first_chunk::<HEAD_BYTES>()?;
+        let mut words: [u64; HEAD_WORDS] = bytemuck::cast(*stored);
+        for (word, mask) in words.iter_mut().zip(bytemuck::cast::<_, [u64; HEAD_WORDS]>(*mask)) {
             *word &= mask;
         }
-        Self { head, bytes }
-    }
-
-    pub fn bytes(&self) -> &'a [u8] {
-        self.bytes
+        Some(Self(words))
     }
 
     #[inline(always)]
-    fn tail(&self) -> &'a [u8] {
-        self.bytes.get(HEAD_BYTES..).unwrap_or_default()
-    }
-}
-
-struct Name {
-    head: Head,
-    bytes: Box<[u8]>,
-}
-
-impl Name {
-    #[inline(always)]
-    fn matches(&self, key: &Key) -> bool {
-        let mut difference = (self.bytes.len() ^ key.bytes.len()) as u64;
-        for (own, other) in self.head.iter().zip(key.head) {
+    fn equals(&self, other: &Self) -> bool {
+        let mut difference = 0;
+        for (own, other) in self.0.iter().zip(other.0) {
             difference |= own ^ other;
         }
-        difference == 0 && (key.bytes.len() <= HEAD_BYTES || *self.bytes == *key.bytes)
+        difference == 0
     }
 }
 
 pub struct KeyTable {
-    names: Vec<Name>,
+    names: Vec<Box<[u8]>>,
+    heads: Vec<Head>,
     /// Each is a name's number, or `EMPTY`. Their count is a power of two.
     slots: Vec<u32>,
     /// Random, so that no set of names is slow in every table.
-    seeds: Head,
+    seeds: [u64; HEAD_WORDS],
 }
 
 impl Default for KeyTable {
     fn default() -> Self {
         let random = RandomState::new();
         let seeds = std::array::from_fn(|word| random.hash_one(word));
-        Self { names: Vec::new(), slots: vec![EMPTY; SLOTS_PER_NAME], seeds }
+        Self { names: Vec::new(), heads: Vec::new(), slots: vec![EMPTY; SLOTS_PER_NAME], seeds }
     }
 }
 
 impl KeyTable {
-    /// The number that `add` gave this key.
+    /// The number that `add` gave this name.
+    #[inline(never)]
+    pub fn find(&self, name: &[u8]) -> Option<usize> {
+        self.search(self.hash(name), |number| Some(**self.names.get(number)? == *name))
+    }
+
+    /// Like `find`, but faster for a short name, which must lie within `message`.
     #[inline(always)]
-    pub fn find(&self, key: &Key) -> Option<usize> {
-        let mut slot = self.hash(key);
+    pub fn find_within(&self, message: &[u8], name: &[u8]) -> Option<usize> {
+        let length_at = wire::range_in(message, name).start.wrapping_sub(1);
+        if let Some(stored) = message.get(length_at..).and_then(<[u8]>::first_chunk::<HEAD_BYTES>)
+            && let [len, ..] = *stored
+            && usize::from(len) == name.len()
+            && let Some(head) = Head::read_short(stored)
+        {
+            return self.find_short(&head);
+        }
+        self.find(name)
+    }
+
+    /// Like `find`, but faster, for the head of a short name.
+    #[inline(always)]
+    pub fn find_short(&self, head: &Head) -> Option<usize> {
+        self.search(
+            self.hash_head(head),
+            #[inline(always)]
+            |number| Some(self.heads.get(number)?.equals(head)),
+        )
+    }
+
+    /// Tries the slots from that of `hash` on. `matches` returns `None` for an `EMPTY` one, which ends the search.
+    #[inline(always)]
+    fn search(&self, hash: u64, matches: impl Fn(usize) -> Option<bool>) -> Option<usize> {
+        let mut slot = first_slot(hash);
         loop {
-            slot &= self.slots.len() - 1;
+            slot &= self.slots.len().wrapping_sub(1);
             let number = *self.slots.get(slot)? as usize;
-            // For an `EMPTY` slot, `get` returns `None`, which ends the search.
-            if self.names.get(number)?.matches(key) {
+            if matches(number)? {
                 return Some(number);
             }
             slot += 1;
@@ -110,7 +126,8 @@ impl KeyTable {
     /// Gives a new name the next number, counting from zero.
     pub fn add(&mut self, name: &[u8]) -> usize {
         let number = self.names.len();
-        self.names.push(Name { head: Key::new(name).head, bytes: name.into() });
+        self.names.push(name.into());
+        self.heads.push(Head::of(name));
         let mut unplaced = number..number + 1;
         if self.names.len() * SLOTS_PER_NAME > self.slots.len() {
             self.slots = vec![EMPTY; 2 * self.slots.len()];
@@ -122,12 +139,12 @@ impl KeyTable {
 
     /// The names, in the order of their numbers.
     pub fn names(&self) -> impl Iterator<Item = &[u8]> {
-        self.names.iter().map(|name| &*name.bytes)
+        self.names.iter().map(|name| &**name)
     }
 
     fn place(&mut self, number: usize) {
-        let Some(Name { head, bytes }) = self.names.get(number) else { unreachable!("the name was added") };
-        let mut slot = self.hash(&Key { head: *head, bytes });
+        let Some(name) = self.names.get(number) else { unreachable!("the name was added") };
+        let mut slot = first_slot(self.hash(name));
         let mask = self.slots.len() - 1;
         loop {
             if let Some(free @ &mut EMPTY) = self.slots.get_mut(slot & mask) {
@@ -138,20 +155,32 @@ impl KeyTable {
         }
     }
 
-    #[inline(always)]
-    fn hash(&self, key: &Key) -> usize {
-        let [a, b, c, d] = key.head;
-        let [seed_a, seed_b, seed_c, seed_d] = self.seeds;
-        let mut hash = mix(a ^ seed_a, b ^ seed_b) ^ mix(c ^ seed_c, d ^ seed_d);
-        if !key.tail().is_empty() {
-            // The last word overlaps the one before it, and so needs no padding.
-            let (words, _) = key.tail().as_chunks::<8>();
-            for word in words.iter().chain(key.bytes.last_chunk()) {
-                hash = mix(hash ^ seed_a, u64::from_le_bytes(*word) ^ seed_b);
-            }
+    #[inline]
+    fn hash(&self, name: &[u8]) -> u64 {
+        let mut hash = self.hash_head(&Head::of(name));
+        if name.len() < HEAD_BYTES {
+            return hash;
         }
-        mix(hash ^ key.bytes.len() as u64, 0x9e37_79b9_7f4a_7c15) as usize
+        let [seed, word_seed, ..] = self.seeds;
+        let (words, _) = name.get(HEAD_BYTES - 1..).unwrap_or_default().as_chunks::<8>();
+        // The last word overlaps the one before it, and so needs no padding.
+        for word in words.iter().chain(name.last_chunk()) {
+            hash = mix(hash ^ seed, u64::from_le_bytes(*word) ^ word_seed);
+        }
+        hash ^ name.len() as u64
     }
+
+    /// The dot product of the head and the seeds, as 16-bit numbers. That takes few vector instructions.
+    #[inline(always)]
+    fn hash_head(&self, head: &Head) -> u64 {
+        u64::from(simd::dot_product(bytemuck::cast(head.0), bytemuck::cast(self.seeds)) as u32)
+    }
+}
+
+/// The multiplication makes the upper half of a hash depend on all of its bits.
+#[inline(always)]
+fn first_slot(hash: u64) -> usize {
+    (hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize
 }
 
 /// Multiplies two words, and folds the high half of the product onto the low one.
@@ -174,7 +203,7 @@ mod tests {
     }
 
     #[test]
-    fn names_are_found_whatever_follows_them() {
+    fn names_are_found_whatever_surrounds_them() {
         let mut names = vec![Vec::new()];
         for len in 1..80 {
             names.push(vec![0; len]);
@@ -182,11 +211,15 @@ mod tests {
         }
         let table = table_of(&names);
         for (number, name) in names.iter().enumerate() {
-            for following in [0, 5, 40] {
-                let message = [name.clone(), vec![7; following]].concat();
-                assert_eq!(table.find(&Key::within(&message, &message[..name.len()])), Some(number));
+            assert_eq!(table.find(name), Some(number));
+            assert_eq!(table.find(&[name.clone(), vec![2]].concat()), None);
+            for before in [&[][..], &[name.len() as u8], &[3]] {
+                for following in [0, 5, 40] {
+                    let message = [before, name, &vec![7; following]].concat();
+                    let within = &message[before.len()..][..name.len()];
+                    assert_eq!(table.find_within(&message, within), Some(number));
+                }
             }
-            assert_eq!(table.find(&Key::new(&[name.clone(), vec![2]].concat())), None);
         }
     }
 

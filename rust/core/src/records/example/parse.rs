@@ -1,24 +1,24 @@
 //! Parses Examples straight into columns.
 //!
-//! An Example's entries come in any order, so they are first matched to their columns. Entries with the usual
-//! layout then take the fast path, one kind at a time, which keeps branches predictable. The others take the
-//! general path.
+//! An Example's entries come in any order, so the entries of a block of Examples are first sorted by column.
+//! The block is then decoded one column at a time, which keeps branches predictable.
 //!
-//! A column is sparse if a record that lacks the feature adds only an empty row to it. Such a column is
-//! skipped for those records, and `finish` adds the empty rows. All other columns are dense.
+//! A few columns are eager: they are decoded as soon as an Example is added. They are those that may be far
+//! larger than the Example, so that parsing can stop in time, and those that a constraint reads.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::bit_set::{BitSet, BitSets};
-use super::column_parser::{ColumnParser, Entry, not_an_example};
+use super::block::{Block, Example, column_at};
+use super::block_column::BlockColumn;
+use super::bulk::BulkDecoder;
+use super::column_parser::ColumnParser;
 use super::description::{Constraint, suggest_other_features};
-use super::feature::{self, Kind};
-use super::keys::{Key, KeyTable};
+use super::keys::KeyTable;
+use super::row_set::MAX_ROWS;
 use super::spec::Feature;
-use crate::Result;
-use crate::encoding::wire::{self, Malformed};
-use crate::io::Bytes;
 use crate::records::batch::Batch;
+use crate::{Error, Result};
 
 /// `Schema::sizes` holds each column's number of values for this many records.
 const SIZED_RECORDS: usize = 256;
@@ -27,10 +27,10 @@ pub struct Schema {
     features: Vec<Feature>,
     /// Maps each feature's name to its position.
     keys: KeyTable,
-    /// For each of `Kind::ALL`, the plain features whose columns hold its values as they are stored.
-    unconverted: [BitSet; 3],
-    /// The features whose columns are dense. See the module's documentation.
-    dense: BitSet,
+    /// The positions of the eager columns, in order.
+    eager: Vec<usize>,
+    /// The positions of the other columns, in order.
+    blockwise: Vec<usize>,
     /// Each column's number of values in the latest batch, scaled to `SIZED_RECORDS`. It lets the next batch
     /// be allocated once.
     sizes: Vec<AtomicUsize>,
@@ -41,29 +41,32 @@ pub struct Schema {
 impl Schema {
     /// The features' names must be distinct.
     pub fn new(features: Vec<Feature>) -> Self {
+        Self::with_constraints(features, Vec::new())
+    }
+
+    /// Makes the schema of a data set's description, which may have constraints.
+    pub fn described(self, constraints: Vec<(usize, Constraint)>) -> Self {
+        let mut features = self.features;
+        features.iter_mut().for_each(Feature::set_described);
+        Self::with_constraints(features, constraints)
+    }
+
+    fn with_constraints(features: Vec<Feature>, constraints: Vec<(usize, Constraint)>) -> Self {
         let mut keys = KeyTable::default();
         for feature in &features {
             keys.add(feature.name.as_bytes());
         }
-        let unconverted = Kind::ALL.map(|kind| {
-            let is_unconverted =
-                |one: &Feature| one.kind == kind && one.conversion.is_none() && !one.sequence;
-            BitSet::of(features.iter().map(is_unconverted))
-        });
-        let dense = BitSet::of(features.iter().map(|feature| !feature.is_empty_when_absent()));
-        let sizes = features.iter().map(|_| AtomicUsize::new(0)).collect();
-        Self { features, keys, unconverted, dense, sizes, constraints: Vec::new() }
-    }
-
-    /// Marks the features as coming from a data set's description, and adds that description's constraints.
-    pub fn described(mut self, constraints: Vec<(usize, Constraint)>) -> Self {
-        self.features.iter_mut().for_each(Feature::set_described);
-        // A constraint reads the offsets right after each record, so its columns must be dense.
+        let mut constrained = HashSet::new();
         for (position, constraint) in &constraints {
-            self.dense.insert(*position);
-            self.dense.insert(constraint.other().unwrap_or(*position));
+            constrained.insert(*position);
+            constrained.extend(constraint.other());
         }
-        Self { constraints, ..self }
+        let is_eager = |position: &usize| {
+            constrained.contains(position) || features.get(*position).is_some_and(Feature::expands)
+        };
+        let (eager, blockwise) = (0..features.len()).partition(is_eager);
+        let sizes = features.iter().map(|_| AtomicUsize::new(0)).collect();
+        Self { features, keys, eager, blockwise, sizes, constraints }
     }
 
     /// Whether a batch may be far larger than its records.
@@ -71,112 +74,116 @@ impl Schema {
         self.features.iter().any(Feature::expands)
     }
 
-    /// A parser for about this many records.
-    pub fn parser(&self, records: usize) -> Parser<'_> {
+    /// Parses Examples up to the first that fails, and returns that error too. The batch has the Examples
+    /// before that one.
+    ///
+    /// It also stops, with no error, once the features that expand take more memory than `max_bytes`.
+    pub fn parse<'e>(
+        &self,
+        examples: impl ExactSizeIterator<Item = Result<Example<'e>>>,
+        max_bytes: Option<u64>,
+    ) -> (Batch, Option<Error>) {
+        let mut parser = Parser::new(self, examples.len());
+        let failure = parser.add_all(examples, max_bytes).err();
+        (parser.finish(), failure)
+    }
+
+    fn empty_block<'e>(&self, records: usize) -> Result<Block<'e>> {
         let mut columns = Vec::with_capacity(self.features.len());
-        for (feature, size) in self.features.iter().zip(&self.sizes) {
+        for (position, feature) in self.features.iter().enumerate() {
+            let is_eager = self.eager.binary_search(&position).is_ok();
+            let copied_kind = (feature.has_plain_lists() && !is_eager).then_some(feature.kind);
+            columns.push(BlockColumn::new(copied_kind, feature.sequence, records.min(MAX_ROWS))?);
+        }
+        Ok(Block::new(columns))
+    }
+}
+
+struct Parser<'a> {
+    schema: &'a Schema,
+    columns: Vec<ColumnParser<'a>>,
+    /// The number of records that all the columns have.
+    len: usize,
+    decoder: BulkDecoder,
+}
+
+impl<'a> Parser<'a> {
+    fn new(schema: &'a Schema, records: usize) -> Self {
+        let mut columns = Vec::with_capacity(schema.features.len());
+        for (feature, size) in schema.features.iter().zip(&schema.sizes) {
             let expected_values = size.load(Relaxed).saturating_mul(records) / SIZED_RECORDS;
             columns.push(ColumnParser::new(feature, records, expected_values));
         }
-        Parser {
-            schema: self,
-            columns,
-            len: 0,
-            expected: records,
-            capacity: 0,
-            unvisited: self.dense.clone(),
-            visited: BitSets::like(&self.dense),
-        }
-    }
-}
-
-pub struct Parser<'a> {
-    schema: &'a Schema,
-    columns: Vec<ColumnParser<'a>>,
-    len: usize,
-    /// About how many records will come.
-    expected: usize,
-    /// How many records the outermost offsets have room for, so that `finish` need not allocate.
-    capacity: usize,
-    /// The columns to which the current record must still be appended.
-    unvisited: BitSet,
-    /// For each record, the columns that it was appended to.
-    visited: BitSets,
-}
-
-impl Parser<'_> {
-    /// Adds an Example. If it lies within an `owner`, its long strings are shared and not copied. After an
-    /// error, only `finish` may be called.
-    pub fn push(&mut self, example: &[u8], owner: Option<&Bytes>) -> Result<()> {
-        if self.len == self.capacity {
-            self.grow()?;
-        }
-        self.match_entries(example).map_err(|_| not_an_example())?;
-        self.visited.push(&self.unvisited)?;
-
-        let [strings, floats, integers] = &self.schema.unconverted;
-        self.append_usual(Kind::Bytes, strings, example, owner);
-        self.append_usual(Kind::Float32, floats, example, owner);
-        self.append_usual(Kind::Int64, integers, example, owner);
-        self.unvisited.try_for_each(|position| {
-            let Some(column) = self.columns.get_mut(position) else { unreachable!("a feature has a column") };
-            column.append(example, owner).map_err(|mismatch| {
-                let error = column.explain(mismatch, example);
-                if column.feature.is_described { suggest_other_features(error) } else { error }
-            })
-        })?;
-        for (position, constraint) in &self.schema.constraints {
-            self.apply(*position, constraint)?;
-        }
-        self.len += 1;
-        Ok(())
+        Self { schema, columns, len: 0, decoder: BulkDecoder::default() }
     }
 
-    #[cold]
-    fn grow(&mut self) -> Result<()> {
-        self.capacity = self.expected.max(2 * self.len + 1);
-        for offsets in self.columns.iter_mut().filter_map(|column| column.column.offsets.first_mut()) {
-            offsets.try_reserve_exact(self.capacity + 1 - offsets.len())?;
-        }
-        Ok(())
-    }
-
-    /// Gives each column its entry, and notes which columns to visit.
-    fn match_entries(&mut self, example: &[u8]) -> Result<(), Malformed> {
-        let Self { schema, columns, unvisited, .. } = self;
-        unvisited.reset_to(&schema.dense);
-        feature::for_each_entry(
-            example,
-            #[inline(always)]
-            |sequence, key, entry| {
-                let Some(position) = schema.keys.find(&Key::within(example, key)) else { return };
-                let Some(column) = columns.get_mut(position) else { return };
-                unvisited.insert(position);
-                if sequence == column.is_sequence {
-                    column.entry = Entry::Found(wire::range_in(example, entry));
-                } else if matches!(column.entry, Entry::Absent) {
-                    column.entry = Entry::InOtherSection;
+    fn add_all<'e>(
+        &mut self,
+        examples: impl ExactSizeIterator<Item = Result<Example<'e>>>,
+        max_bytes: Option<u64>,
+    ) -> Result<()> {
+        let mut block = self.schema.empty_block(examples.len())?;
+        let mut expanded_bytes = 0;
+        for example in examples {
+            if let Err(error) = example.and_then(|example| self.add(&mut block, example)) {
+                // A failure of an earlier Example comes first.
+                self.decode(&mut block)?;
+                return Err(error);
+            }
+            if let Some(max_bytes) = max_bytes {
+                expanded_bytes += self.take_expanded_bytes();
+                if expanded_bytes > max_bytes {
+                    break;
                 }
-            },
-        )
+            }
+            if block.is_full() {
+                self.decode(&mut block)?;
+            }
+        }
+        self.decode(&mut block)
     }
 
-    /// Runs the fast path on these features, which are all of `kind`. Those that it handles leave
-    /// `unvisited`.
-    #[inline(always)]
-    fn append_usual(&mut self, kind: Kind, features: &BitSet, example: &[u8], owner: Option<&Bytes>) {
-        let columns = self.columns.as_mut_slice();
-        self.unvisited.remove_if(
-            features,
-            #[inline(always)]
-            |position| match columns.get_mut(position) {
-                Some(column) => column.append_usual(kind, example, owner),
-                None => false,
-            },
-        );
+    /// Adds an Example to the block and to the eager columns. One that fails is not left in the block.
+    fn add<'e>(&mut self, block: &mut Block<'e>, example: Example<'e>) -> Result<()> {
+        let row = block.examples.len();
+        let pushed = block.push(example, &self.schema.keys);
+        pushed
+            .and_then(|()| self.decode_eager(block, row, example))
+            .inspect_err(|_| block.examples.truncate(row))
     }
 
-    fn apply(&mut self, position: usize, constraint: &Constraint) -> Result<()> {
+    fn decode_eager(&mut self, block: &mut Block, row: usize, example: Example) -> Result<()> {
+        for &position in &self.schema.eager {
+            column_at(&mut self.columns, position)
+                .append_row(column_at(&mut block.columns, position).last_row(row), example)?;
+        }
+        for (position, constraint) in &self.schema.constraints {
+            self.apply(*position, constraint, self.len + row)?;
+        }
+        Ok(())
+    }
+
+    /// Appends the block to the columns that are not eager, up to the first Example that fails, and clears it.
+    fn decode(&mut self, block: &mut Block) -> Result<()> {
+        let mut failure = None;
+        for &position in &self.schema.blockwise {
+            let column = column_at(&mut self.columns, position);
+            if let Err((row, error)) = column.append_block(
+                column_at(&mut block.columns, position),
+                &block.examples,
+                &mut self.decoder,
+            ) {
+                // A later column can now fail only in an earlier Example, and that failure then counts.
+                block.examples.truncate(row);
+                failure = Some(error);
+            }
+        }
+        self.len += block.examples.len();
+        block.clear();
+        failure.map_or(Ok(()), Err)
+    }
+
+    fn apply(&mut self, position: usize, constraint: &Constraint, record: usize) -> Result<()> {
         let columns = match constraint.other() {
             Some(other) => self
                 .columns
@@ -186,29 +193,23 @@ impl Parser<'_> {
             None => self.columns.get_mut(position).map(|own| (own, None)),
         };
         let Some((own, other)) = columns else { unreachable!("a constraint names features of its schema") };
-        let applied = constraint.apply(&mut own.column, other, self.len);
+        let applied = constraint.apply(&mut own.column, other, record);
         applied.map_err(|error| suggest_other_features(error.at(format!("feature {:?}", own.feature.name))))
     }
 
-    /// Estimates the memory of the values that were added since the last call.
-    pub fn take_added_bytes(&mut self) -> u64 {
+    /// Estimates the memory of the values that the eager columns have gained since the last call.
+    fn take_expanded_bytes(&mut self) -> u64 {
         let mut bytes = 0;
-        for column in &mut self.columns {
-            let values = &column.column.values;
-            bytes += values.bytes_from(std::mem::replace(&mut column.measured, values.count())) as u64;
+        for &position in &self.schema.eager {
+            bytes += column_at(&mut self.columns, position).take_added_bytes();
         }
         bytes
     }
 
-    /// Returns the batch of complete records. Drops whatever a failed `push` left in the columns.
-    pub fn finish(self) -> Batch {
+    /// Returns the batch of complete records. Drops whatever a failed one left in the columns.
+    fn finish(self) -> Batch {
         let mut columns = Vec::with_capacity(self.columns.len());
-        for (position, (mut column, size)) in self.columns.into_iter().zip(&self.schema.sizes).enumerate() {
-            if !self.schema.dense.contains(position)
-                && let Some(offsets) = column.column.offsets.first_mut()
-            {
-                add_empty_rows(offsets, self.visited.containing(position, self.len));
-            }
+        for (column, size) in self.columns.into_iter().zip(&self.schema.sizes) {
             let column = column.finish(self.len);
             if let Some(values) = (column.values.count() * SIZED_RECORDS).checked_div(self.len) {
                 size.store(values, Relaxed);
@@ -216,20 +217,5 @@ impl Parser<'_> {
             columns.push(column);
         }
         Batch { len: self.len, columns }
-    }
-}
-
-/// Expands offsets that cover only the present records, by adding an empty row for each absent one. `offsets`
-/// already has the capacity.
-fn add_empty_rows(
-    offsets: &mut Vec<i64>,
-    are_present: impl DoubleEndedIterator<Item = bool> + ExactSizeIterator + Clone,
-) {
-    let mut present: usize = are_present.clone().map(usize::from).sum();
-    offsets.resize(are_present.len() + 1, 0);
-    // From the end, so that each offset is moved before its place is overwritten.
-    for (record, is_present) in are_present.enumerate().rev() {
-        offsets.copy_within(present..present + 1, record + 1);
-        present -= usize::from(is_present);
     }
 }

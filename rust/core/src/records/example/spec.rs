@@ -2,11 +2,15 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
+use super::block_column::LONG_LIST_BYTES;
 use super::description::as_damage;
 use super::encoded::{ArrayDecoder, Decoding, Encoding};
 use super::feature::Kind;
 use super::items::{ItemDecoder, ItemShape};
 use super::shape::Shape;
+use super::usual;
 use crate::Result;
 use crate::codec::narrow::{FloatType, IntegerType};
 use crate::memory::Buffer;
@@ -30,6 +34,8 @@ pub struct Feature {
     pub(super) sequence: bool,
     /// The value for an absent feature or step. It is of the same kind as the column's values.
     pub(super) default: Option<Values>,
+    /// `default` as a record would store it, if it is short and needs no conversion.
+    pub(super) default_list: Option<Vec<u8>>,
     pub(super) conversion: Option<Conversion>,
     /// How much one element adds to `Values::count`: its size in bytes for `Plain` values, and else 1.
     pub(super) element_size: usize,
@@ -109,6 +115,7 @@ impl Feature {
             shape,
             sequence,
             default: None,
+            default_list: None,
             conversion,
             element_size,
             row_size,
@@ -139,13 +146,14 @@ impl Feature {
 
     /// Sets a numeric default from the raw bytes of elements of its dtype.
     pub fn set_default_numbers(&mut self, plain: &[u8]) -> Result<()> {
-        self.default = Some(match self.empty_values() {
+        let values = match self.empty_values() {
             Values::Plain(_) => Values::Plain(plain.to_vec().into()),
             Values::Int64(_) => Values::Int64(bytemuck::pod_collect_to_vec(plain)),
             Values::Float32(_) => Values::Float32(bytemuck::pod_collect_to_vec(plain)),
             Values::Bytes(_) => return Err(err!(InvalidArgument, "the default of bytes is no number")),
             Values::Arrays(_) => return Err(err!(InvalidArgument, "a default needs a shape of known sizes")),
-        });
+        };
+        self.set_default(values);
         Ok(())
     }
 
@@ -156,8 +164,15 @@ impl Feature {
         for string in strings {
             values.push(string.as_ref())?;
         }
-        self.default = Some(Values::Bytes(values));
+        self.set_default(Values::Bytes(values));
         Ok(())
+    }
+
+    fn set_default(&mut self, values: Values) {
+        let is_short = values.bytes_from(0) < LONG_LIST_BYTES;
+        self.default_list =
+            if is_short && self.conversion.is_none() { usual::encode_list(&values) } else { None };
+        self.default = Some(values);
     }
 
     /// Allows records to lack this feature. A default then applies only to the steps of a feature list.
@@ -165,6 +180,7 @@ impl Feature {
         self.is_optional = true;
         if !self.sequence {
             self.default = None;
+            self.default_list = None;
         }
     }
 
@@ -176,6 +192,11 @@ impl Feature {
     /// Whether a record that lacks it adds nothing to its column but an empty row to the outermost level.
     pub(super) fn is_empty_when_absent(&self) -> bool {
         self.is_optional || self.shape.is_ragged() && (self.sequence || self.default.is_none())
+    }
+
+    /// Whether each record has one list for it, of values that are not encoded.
+    pub(super) fn has_plain_lists(&self) -> bool {
+        !self.sequence && !matches!(self.conversion, Some(Conversion::Decode(_) | Conversion::Items { .. }))
     }
 
     /// Whether its values may be far larger than what is stored.
@@ -207,7 +228,15 @@ impl Feature {
             let with_margin = expected_values.min(MAX_GUESSED_VALUES) * 9 / 8 + 32;
             values.reserve(with_margin);
         }
-        Column { values, offsets: vec![vec![0]; self.levels()] }
+        let mut offsets = SmallVec::new();
+        for _ in 0..self.levels() {
+            let mut level = Vec::new();
+            // A failure is ignored here: appending the records reports it.
+            let _ = level.try_reserve_exact(records + 1);
+            level.push(0);
+            offsets.push(level);
+        }
+        Column { values, offsets }
     }
 
     /// The kind and number of the stored values that make one row, or `None` if that number varies or is

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::feature::{self, Kind, Unreadable};
-use super::keys::{Key, KeyTable};
+use super::keys::KeyTable;
 use super::layout::{FEATURES, ITEM, KEY, LISTS, VALUE};
 use super::usual;
 use crate::encoding::wire::{self, Fields, Malformed, Value};
@@ -93,7 +93,7 @@ impl Survey {
         self.records += other.records;
         self.others += other.others;
         for (sequence, name, seen) in other.found() {
-            let index = self.tally_index(sequence, &Key::new(name));
+            let index = self.tally_index(sequence, name, name);
             if let Some(tally) = self.tallies.get_mut(index) {
                 tally.last_record = self.records;
                 tally.seen.merge(seen);
@@ -116,11 +116,12 @@ impl Survey {
         found.map(|((sequence, name), tally)| (sequence, name, &tally.seen))
     }
 
+    /// The index of a key's tally, which is added if it is new. `key` lies within `message`.
     #[inline(always)]
-    fn tally_index(&mut self, sequence: bool, key: &Key) -> usize {
-        let number = self.keys.find(key).unwrap_or_else(|| {
+    fn tally_index(&mut self, sequence: bool, message: &[u8], key: &[u8]) -> usize {
+        let number = self.keys.find_within(message, key).unwrap_or_else(|| {
             self.tallies.extend([Tally::default(); 2]);
-            self.keys.add(key.bytes())
+            self.keys.add(key)
         });
         2 * number + usize::from(sequence)
     }
@@ -140,7 +141,7 @@ impl Survey {
                     Some(read) => read,
                     None => read_any_entry(entry, sequence)?,
                 };
-                let index = self.tally_index(sequence, &Key::within(example, key));
+                let index = self.tally_index(sequence, example, key);
                 feature::reserve(&mut self.entries, 1)?;
                 self.entries.push((index, seen));
             }

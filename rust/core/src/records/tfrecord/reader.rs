@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::decoder::Decoder;
+use super::decoder;
 use super::detect::in_record;
 use super::frame::{self, OVERHEAD};
 use super::index::{FileIndex, path_hash};
@@ -104,18 +104,19 @@ impl TfRecords {
 
     /// Verifies and decodes the records at these positions.
     fn decode_task(&self, located: &[Located], fetched: &Fetched, positions: Range<usize>) -> Result<Batch> {
-        let mut decoder = Decoder::new(self.schema.as_ref(), positions.len());
-        for position in positions.clone() {
+        let verified = positions.clone().map(|position| {
             if position + LOOK_AHEAD < positions.end {
                 fetched.get(position + LOOK_AHEAD).iter().step_by(64).take(16).for_each(cpu::prefetch);
             }
-            let record = &located[position];
             let (buffer, range) = fetched.place(position);
-            let decoded =
-                verify_indexed(&buffer[range.clone()], record).and_then(|()| decoder.push(buffer, range));
-            decoded.map_err(|error| in_record(error, record.file, record.record, record.range.start))?;
-        }
-        Ok(decoder.finish())
+            let record = &buffer[range];
+            verify_indexed(record, &located[position])?;
+            Ok((record, buffer))
+        });
+        let (batch, failure) = decoder::decode(self.schema.as_ref(), verified, None);
+        let Some(error) = failure else { return Ok(batch) };
+        let failed = &located[positions.start + batch.len];
+        Err(in_record(error, failed.file, failed.record, failed.range.start))
     }
 }
 
@@ -200,7 +201,8 @@ impl Records for TfRecords {
     }
 
     fn start_batch(&self, _: usize) -> Result<Batch> {
-        Ok(Decoder::new(self.schema.as_ref(), 0).finish())
+        let (batch, failure) = decoder::decode(self.schema.as_ref(), std::iter::empty(), None);
+        failure.map_or(Ok(batch), Err)
     }
 
     fn decode(&self, located: &[Located], fetched: &Fetched, batch: &mut Batch, len: usize) -> Result<()> {

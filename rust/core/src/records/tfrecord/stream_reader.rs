@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::decoder::Decoder;
+use super::decoder;
 use super::detect::in_record;
 use super::frame;
 use super::hop::record_at;
@@ -37,12 +37,17 @@ struct Run {
 }
 
 impl Run {
+    /// Where the record at `position` starts in `bytes`.
+    fn start_of(&self, position: usize) -> usize {
+        position.checked_sub(1).map_or(0, |previous| self.ends[previous])
+    }
+
     /// Keeps the first `count` records, and returns the others if there are any.
     fn split_off(&mut self, count: usize) -> Option<Self> {
         if count >= self.ends.len() {
             return None;
         }
-        let start = count.checked_sub(1).map_or(0, |last| self.ends[last]);
+        let start = self.start_of(count);
         let ends = self.ends.drain(count..).map(|end| end - start).collect();
         let bytes = self.bytes.slice(start..self.bytes.len());
         self.bytes = self.bytes.slice(0..start);
@@ -211,26 +216,17 @@ impl StreamReader<'_> {
     /// Decodes a run up to the first record that fails, and returns that error too. Stops early at
     /// `MAX_DECODED_BYTES`.
     fn decode(&self, run: &Run) -> (Batch, Option<Error>) {
-        let mut decoder = Decoder::new(self.schema, run.ends.len());
-        let expands = self.expands();
-        let mut decoded_bytes = 0;
-        let mut start = 0;
-        for (&end, record) in run.ends.iter().zip(run.first_record..) {
-            let must_verify = self.verify && !self.salvage;
-            let verified = if must_verify { frame::verify_payload(&run.bytes[start..end]) } else { Ok(()) };
-            if let Err(error) = verified.and_then(|()| decoder.push(&run.bytes, start..end)) {
-                let error = in_record(error, self.file, record, run.offset + start as u64);
-                return (decoder.finish(), Some(error));
+        let verified = (0..run.ends.len()).map(|position| {
+            let record = &run.bytes[run.start_of(position)..run.ends[position]];
+            if self.verify && !self.salvage {
+                frame::verify_payload(record)?;
             }
-            start = end;
-            if expands {
-                decoded_bytes += decoder.take_added_bytes();
-                if decoded_bytes > MAX_DECODED_BYTES {
-                    break;
-                }
-            }
-        }
-        (decoder.finish(), None)
+            Ok((record, &run.bytes))
+        });
+        let (batch, failure) = decoder::decode(self.schema, verified, Some(MAX_DECODED_BYTES));
+        let record = run.first_record + batch.len as u64;
+        let offset = run.offset + run.start_of(batch.len) as u64;
+        (batch, failure.map(|error| in_record(error, self.file, record, offset)))
     }
 }
 
