@@ -125,7 +125,7 @@ impl Layout {
                 .build()?;
         }
         match presence {
-            Some(presence) if data.len() < records => with_nulls(&data, &presence),
+            Some(presence) if data.len() < records => with_nulls(data, &presence),
             _ => Ok(data),
         }
     }
@@ -153,7 +153,22 @@ impl Layout {
 
 /// Inserts a null for each record that has no value. `offsets` gives each record one of the `present` values,
 /// or none.
-fn with_nulls(present: &ArrayData, offsets: &[i64]) -> Result<ArrayData, ArrowError> {
+fn with_nulls(present: ArrayData, offsets: &[i64]) -> Result<ArrayData, ArrowError> {
+    if !matches!(present.data_type(), DataType::LargeList(_) | DataType::LargeBinary) {
+        return copy_with_nulls(&present, offsets);
+    }
+    // A null list or string takes no values, so they stay where they are. Only their offsets are repeated.
+    let records = offsets.len() - 1;
+    let has_value = BooleanBuffer::collect_bool(records, |record| offsets[record + 1] > offsets[record]);
+    let starts: &[i64] = present.buffer(0);
+    let repeated: Vec<i64> = offsets.iter().map(|&position| starts[position as usize]).collect();
+    let mut buffers = present.buffers().to_vec();
+    buffers[0] = Buffer::from_vec(repeated);
+    present.into_builder().len(records).buffers(buffers).nulls(Some(has_value.into())).build()
+}
+
+/// Like `with_nulls`, for values of a fixed size, each null of which takes the room of a value.
+fn copy_with_nulls(present: &ArrayData, offsets: &[i64]) -> Result<ArrayData, ArrowError> {
     let records = offsets.len() - 1;
     let has_value = |record: usize| offsets[record + 1] > offsets[record];
     let mut spread = MutableArrayData::new(vec![present], true, records);
