@@ -8,8 +8,8 @@ use arrow_data::{ArrayData, ArrayDataBuilder};
 use arrow_schema::{ArrowError, DataType, Field};
 use numpy::PyArrayDescrMethods;
 use pyo3::prelude::*;
-use tensorpack_core::records::{Column, Strings, Values};
-use tensorpack_core::{Error, ensure, err};
+use tensorpack_core::records::{Column, Values};
+use tensorpack_core::{ensure, err};
 
 use super::SEQUENCE_KEY;
 use super::export::to_arrow;
@@ -135,7 +135,10 @@ impl Layout {
         let buffer = match values {
             Values::Int64(values) => Buffer::from_vec(values),
             Values::Float32(values) => Buffer::from_vec(values),
-            Values::Bytes(strings) => return Ok(builder.buffers(joined(&strings).map_err(to_arrow)?)),
+            Values::Bytes(strings) => {
+                let (offsets, bytes) = strings.into_joined().map_err(|error| to_arrow(error.into()))?;
+                return Ok(builder.buffers(vec![Buffer::from_vec(offsets), Buffer::from_vec(bytes)]));
+            }
             Values::Arrays(_) => unreachable!("no layout is made for arrays of unknown sizes"),
             Values::Plain(plain) if self.element == DataType::Boolean => {
                 BooleanBuffer::collect_bool(plain.bytes.len(), |index| plain.bytes[index] != 0).into_inner()
@@ -183,18 +186,4 @@ fn copy_with_nulls(present: &ArrayData, offsets: &[i64]) -> Result<ArrayData, Ar
         start = end;
     }
     Ok(spread.freeze())
-}
-
-/// The offsets of the strings, and their bytes end to end.
-fn joined(strings: &Strings) -> Result<Vec<Buffer>, Error> {
-    let mut offsets = Vec::new();
-    let mut bytes = Vec::new();
-    offsets.try_reserve_exact(strings.count() + 1)?;
-    bytes.try_reserve_exact(strings.bytes())?;
-    offsets.push(0);
-    for string in strings.iter() {
-        bytes.extend_from_slice(string);
-        offsets.push(bytes.len() as i64);
-    }
-    Ok(vec![Buffer::from_vec(offsets), Buffer::from_vec(bytes)])
 }

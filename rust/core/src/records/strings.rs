@@ -62,6 +62,24 @@ impl Strings {
         })
     }
 
+    /// Returns where each string starts and where the last one ends, and all their bytes end to end.
+    pub fn into_joined(self) -> Result<(Vec<i64>, Vec<u8>), TryReserveError> {
+        let mut offsets = Vec::new();
+        offsets.try_reserve_exact(self.count() + 1)?;
+        offsets.push(0);
+        if self.shared.is_empty() {
+            offsets.extend(self.ends.iter().map(|&end| end as i64));
+            return Ok((offsets, self.copied));
+        }
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(self.bytes())?;
+        for string in self.iter() {
+            bytes.extend_from_slice(string);
+            offsets.push(bytes.len() as i64);
+        }
+        Ok((offsets, bytes))
+    }
+
     /// Makes room to copy `count` more strings, of `bytes` together.
     #[inline]
     pub fn reserve(&mut self, count: usize, bytes: usize) -> Result<(), TryReserveError> {
