@@ -12,7 +12,7 @@ use crate::io::Stream;
 use crate::io::fetch::Fetched;
 use crate::{Error, Result};
 
-/// Reading in order returns batches of at most about this size.
+/// Reading in order returns batches of about this size at most. Those of very many columns may have more bytes.
 pub(super) const STREAM_RECORDS: usize = 1024;
 pub(super) const STREAM_BYTES: u64 = 1 << 20;
 

@@ -69,6 +69,10 @@ impl Schema {
         Self { features, keys, eager, blockwise, sizes, constraints }
     }
 
+    pub fn column_count(&self) -> usize {
+        self.features.len()
+    }
+
     /// Whether a batch may be far larger than its records.
     pub fn expands(&self) -> bool {
         self.features.iter().any(Feature::expands)

@@ -17,6 +17,9 @@ use crate::{Error, Kind, Result};
 
 /// The most runs that are decoded at once.
 const MAX_RUNS: usize = 16;
+/// Each column takes some time in every batch, so with many columns a run has this much for each of them.
+const RUN_BYTES_PER_COLUMN: u64 = 16 << 10;
+const MAX_RUN_BYTES: u64 = 4 * STREAM_BYTES;
 /// Decoding a run stops once its output exceeds this. The rest goes back to the backlog.
 const MAX_DECODED_BYTES: u64 = 4 * STREAM_BYTES;
 
@@ -123,14 +126,23 @@ impl StreamReader<'_> {
         self.schema.is_some_and(Schema::expands)
     }
 
+    /// A run ends with the record that takes it to this size.
+    fn run_bytes(&self) -> u64 {
+        let columns = self.schema.map_or(1, Schema::column_count) as u64;
+        (columns * RUN_BYTES_PER_COLUMN).clamp(STREAM_BYTES, MAX_RUN_BYTES)
+    }
+
     fn fill_backlog(&self, progress: &mut Progress) -> Result<()> {
         // Read one run at first, to return it quickly. Reading more helps only if several threads can parse.
         let is_shared = self.schema.is_some() && progress.record > 0 && parallel::threads() > 1;
         let max_runs = if is_shared { MAX_RUNS } else { 1 };
         let start = progress.stream.position();
+        // Larger runs mean fewer of them, unless that would leave a thread with less than two.
+        let bytes_for_threads = max_runs.min(2 * parallel::threads()) as u64 * self.run_bytes();
+        let max_bytes = bytes_for_threads.max(max_runs as u64 * STREAM_BYTES);
         while progress.backlog.runs.len() < max_runs
             && progress.backlog.ending.is_none()
-            && progress.stream.position() - start < max_runs as u64 * STREAM_BYTES
+            && progress.stream.position() - start < max_bytes
         {
             match self.take_run(progress) {
                 Ok(Some(run)) if run.first_record >= progress.first_wanted => {
@@ -198,7 +210,8 @@ impl StreamReader<'_> {
         let mut end = first.len();
         let mut ends = vec![end];
         let buffered = stream.peek(0)?;
-        while ends.len() < STREAM_RECORDS && (end as u64) < STREAM_BYTES {
+        let max_bytes = self.run_bytes();
+        while ends.len() < STREAM_RECORDS && (end as u64) < max_bytes {
             let Some(record) = record_at(buffered, end) else { break };
             if self.salvage && frame::verify_payload(record).is_err() {
                 break;
