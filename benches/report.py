@@ -49,6 +49,7 @@ COMPARISONS = [
     ("new process", "ours", "TensorFlow", None),
     ("Examples", "ours", "tf.data", 10),
     *[("wide Examples", "ours", peer, 8) for peer in ("tf.data", "tf.data in a graph")],
+    ("wide Examples as Arrow with nulls", "ours to_arrow", "plain Loader", None),
     ("records command", "ours", "plain Loader", 1),
     ("records command", "ours --count", "plain Loader", None),
     ("2,000 features named 0001/value", "ours", "value/0001", 1 / 1.2),

@@ -154,6 +154,23 @@ def test_wide_examples(measure, folder, lane):
     measure("wide Examples", lane, run, check, rounds=9 if lane == "ours" else 5)
 
 
+@pytest.mark.parametrize("lane", ["plain Loader", "ours to_arrow"])
+def test_wide_examples_as_arrow(measure, folder, lane):
+    path, features = wide_file(folder), wide_examples.features(WIDTH)
+
+    def run():
+        records = tp.TFRecords(path, features)
+        if lane == "plain Loader":
+            return consume(tp.Loader(records, 256), lambda batch: batch["label_0000"])
+        batches = pa.RecordBatchReader.from_stream(records.to_arrow(nulls=True))
+        return consume(batches, lambda batch: batch["label_0000"].to_numpy())
+
+    def check(result):
+        assert np.array_equal(result[0], np.arange(WIDE_COUNT))
+
+    measure("wide Examples as Arrow with nulls", lane, run, check)
+
+
 @pytest.mark.parametrize("lane", ["plain Loader", "ours", "ours --count"])
 def test_records_command(measure, folder, lane, capsys):
     path = wide_file(folder)
