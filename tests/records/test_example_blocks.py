@@ -12,8 +12,8 @@ from tensorpack_rs import Feature
 KINDS = {"bytes": 1, "float32": 2, "float16": 2, "int64": 3, "int32": 3}
 # Sizes around those at which the parser changes its way: of a key, a string and a list.
 KEY_SIZES = [1, 8, 30, 31, 32, 33, 100, 121, 127, 128, 200]
-STRING_SIZES = [0, 1, 9, 31, 32, 33, 62, 63, 127, 128, 2040, 2048]
-LIST_LENGTHS = [0, 1, 2, 3, 4, 7, 15, 16, 17, 31, 33, 600]
+STRING_SIZES = [0, 1, 9, 31, 32, 33, 62, 63, 127, 128, 252, 253, 2048]
+LIST_LENGTHS = [0, 1, 2, 3, 4, 7, 15, 16, 17, 31, 33, 63, 64, 600]
 
 
 def items_of(dtype, values):
@@ -31,8 +31,8 @@ def entry(name, dtype, values=(), items=None, is_usual=True):
 
 def random_values(random, dtype, count):
     if dtype == "bytes":
-        # Long strings are rare, so that most blocks have none.
-        sizes = STRING_SIZES if random.random() < 0.01 else STRING_SIZES[:-2]
+        # Long strings are rare, so that many blocks have none.
+        sizes = STRING_SIZES if random.random() < 0.01 else STRING_SIZES[:7]
         return [random.bytes(random.choice(sizes)) for _ in range(count)]
     if KINDS[dtype] == 2:
         return random.integers(-1000, 1000, count).astype(float).tolist()
@@ -43,7 +43,7 @@ def random_values(random, dtype, count):
 def random_length(random, shape):
     if shape is not None and -1 not in shape:
         return int(np.prod(shape))
-    rows = random.choice(LIST_LENGTHS) if random.random() < 0.02 else random.integers(5)
+    rows = random.choice(LIST_LENGTHS) if random.random() < 0.02 else random.integers(4)
     return int(rows * (1 if shape is None else shape[1]))
 
 

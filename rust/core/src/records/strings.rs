@@ -10,7 +10,7 @@ use std::ops::Range;
 use crate::encoding::wire;
 use crate::io::Bytes;
 
-pub const LONG_BYTES: usize = 2048;
+const LONG_BYTES: usize = 2048;
 
 #[derive(Default)]
 pub struct Strings {

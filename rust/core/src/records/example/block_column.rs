@@ -1,15 +1,15 @@
 //! What the Examples of a block have for one column.
 
 use std::collections::TryReserveError;
+use std::hint::select_unpredictable;
 
 use super::feature::Kind;
 use super::row_set::{PerRow, RowSet};
 use super::short_entry::{CHUNK_BYTES, ListHeaders, ShortEntry};
 use super::usual;
-use crate::records::strings;
 
-/// A list of this size is not copied, since it may have a string that should be shared.
-pub const LONG_LIST_BYTES: usize = strings::LONG_BYTES;
+/// A list of this size is not copied, since that would cost more than decoding in bulk saves.
+pub const LONG_LIST_BYTES: usize = 256;
 /// The guessed size of a list, for reserving memory.
 const GUESSED_LIST_BYTES: usize = 16;
 
@@ -120,15 +120,12 @@ impl<'e> BlockColumn<'e> {
     pub fn insert_short(&mut self, row: usize, entry: ShortEntry) -> Option<()> {
         let list_len = self.list_lens.get_mut(row)?;
         let (chunk, len) = entry.list(self.headers)?;
-        let start = self.lists.len();
-        if self.present.contains(row) || self.lists.capacity() - start < CHUNK_BYTES {
+        if self.present.contains(row) || self.lists.capacity() - self.lists.len() < CHUNK_BYTES {
             return None;
         }
         *list_len = len as u16;
         self.present.insert(row);
-        // A copy of a fixed size needs no loop, whose end would be mispredicted.
-        self.lists.extend_from_slice(chunk);
-        self.lists.truncate(start + len);
+        append_from_chunk(&mut self.lists, chunk, len);
         Some(())
     }
 
@@ -185,25 +182,38 @@ impl<'e> BlockColumn<'e> {
     /// Gives the list `default` to each of the first `rows` rows that has none.
     fn fill_absent(&mut self, rows: usize, default: &[u8]) -> Option<()> {
         let default_len = u16::try_from(default.len()).ok()?;
+        let default_start = self.lists.len();
         let mut filled = Vec::new();
-        filled.try_reserve_exact(self.lists.len() + rows * default.len() + CHUNK_BYTES).ok()?;
-        let mut rest = self.lists.as_slice();
-        // The size of the lists at the start of `rest` that come before the current row.
-        let mut passed = 0;
+        filled.try_reserve_exact(default_start + rows * default.len() + CHUNK_BYTES).ok()?;
+        // With the default and a padding after the lists, each row is one copy from there, with no branch.
+        self.lists.try_reserve(default.len() + CHUNK_BYTES).ok()?;
+        self.lists.extend_from_slice(default);
+        self.lists.extend_from_slice(&[0; CHUNK_BYTES]);
+        let mut list_start = 0;
         for (row, len) in self.list_lens.iter_mut().take(rows).enumerate() {
-            if self.present.contains(row) {
-                passed += usize::from(*len);
-                continue;
+            let is_present = self.present.contains(row);
+            let start = select_unpredictable(is_present, list_start, default_start);
+            list_start += usize::from(*len);
+            *len = select_unpredictable(is_present, *len, default_len);
+            let (_, source) = self.lists.split_at(start);
+            match source.first_chunk() {
+                Some(chunk) if usize::from(*len) <= CHUNK_BYTES => {
+                    append_from_chunk(&mut filled, chunk, usize::from(*len))
+                }
+                _ => filled.extend_from_slice(source.split_at(usize::from(*len)).0),
             }
-            let Some(earlier) = rest.split_off(..passed) else { unreachable!("the lists were copied") };
-            passed = 0;
-            filled.extend_from_slice(earlier);
-            filled.extend_from_slice(default);
-            *len = default_len;
         }
-        filled.extend_from_slice(rest);
         self.lists = filled;
         self.present = RowSet::first(rows);
         Some(())
     }
+}
+
+/// Appends the first `len` bytes of `chunk`. A copy of a fixed size needs no loop, whose end would be
+/// mispredicted.
+#[inline(always)]
+fn append_from_chunk(out: &mut Vec<u8>, chunk: &[u8; CHUNK_BYTES], len: usize) {
+    let end = out.len() + len;
+    out.extend_from_slice(chunk);
+    out.truncate(end);
 }
