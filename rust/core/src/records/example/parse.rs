@@ -81,7 +81,7 @@ impl Schema {
     /// Parses Examples up to the first that fails, and returns that error too. The batch has the Examples
     /// before that one.
     ///
-    /// It also stops, with no error, once the features that expand take more memory than `max_bytes`.
+    /// It also stops, with no error, once the eager columns take more memory than `max_bytes`.
     pub fn parse<'e>(
         &self,
         examples: impl ExactSizeIterator<Item = Result<Example<'e>>>,
@@ -127,7 +127,7 @@ impl<'a> Parser<'a> {
         max_bytes: Option<u64>,
     ) -> Result<()> {
         let mut block = self.schema.empty_block(examples.len())?;
-        let mut expanded_bytes = 0;
+        let mut eager_bytes = 0;
         for example in examples {
             if let Err(error) = example.and_then(|example| self.add(&mut block, example)) {
                 // A failure of an earlier Example comes first.
@@ -135,8 +135,8 @@ impl<'a> Parser<'a> {
                 return Err(error);
             }
             if let Some(max_bytes) = max_bytes {
-                expanded_bytes += self.take_expanded_bytes();
-                if expanded_bytes > max_bytes {
+                eager_bytes += self.take_eager_bytes();
+                if eager_bytes > max_bytes {
                     break;
                 }
             }
@@ -202,7 +202,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Estimates the memory of the values that the eager columns have gained since the last call.
-    fn take_expanded_bytes(&mut self) -> u64 {
+    fn take_eager_bytes(&mut self) -> u64 {
         let mut bytes = 0;
         for &position in &self.schema.eager {
             bytes += column_at(&mut self.columns, position).take_added_bytes();

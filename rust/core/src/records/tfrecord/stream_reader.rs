@@ -226,8 +226,8 @@ impl StreamReader<'_> {
         Ok(Some(run))
     }
 
-    /// Decodes a run up to the first record that fails, and returns that error too. Stops early at
-    /// `MAX_DECODED_BYTES`.
+    /// Decodes a run up to the first record that fails, and returns that error too. If decoding expands
+    /// the records, it stops early at `MAX_DECODED_BYTES`.
     fn decode(&self, run: &Run) -> (Batch, Option<Error>) {
         let verified = (0..run.ends.len()).map(|position| {
             let record = &run.bytes[run.start_of(position)..run.ends[position]];
@@ -236,7 +236,8 @@ impl StreamReader<'_> {
             }
             Ok((record, &run.bytes))
         });
-        let (batch, failure) = decoder::decode(self.schema, verified, Some(MAX_DECODED_BYTES));
+        let max_bytes = self.expands().then_some(MAX_DECODED_BYTES);
+        let (batch, failure) = decoder::decode(self.schema, verified, max_bytes);
         let record = run.first_record + batch.len as u64;
         let offset = run.offset + run.start_of(batch.len) as u64;
         (batch, failure.map(|error| in_record(error, self.file, record, offset)))
