@@ -21,8 +21,8 @@ use crate::tensor::DType;
 const MAX_RESERVED_VALUES: usize = 1 << 20;
 /// The same limit for a ragged column, whose size is only a guess. A small margin is added to it.
 const MAX_GUESSED_VALUES: usize = 1 << 16;
-/// A default of this many values makes a batch much larger than its records.
-const LARGE_DEFAULT_VALUES: usize = 1024;
+/// A default of this size makes a batch much larger than its records.
+const LARGE_DEFAULT_BYTES: usize = 4096;
 const MAX_ROW_ELEMENTS: u64 = 1 << 31;
 
 pub struct Feature {
@@ -205,7 +205,8 @@ impl Feature {
             self.conversion,
             Some(Conversion::Decode(Encoding::Zlib | Encoding::Tensor) | Conversion::Items { .. })
         );
-        is_compressed || self.default.as_ref().is_some_and(|default| default.count() >= LARGE_DEFAULT_VALUES)
+        is_compressed
+            || self.default.as_ref().is_some_and(|default| default.bytes_from(0) >= LARGE_DEFAULT_BYTES)
     }
 
     fn empty_values(&self) -> Values {
