@@ -1,8 +1,7 @@
-//! A few Examples, with their map entries sorted by column.
+//! A few Examples, with their map entries sorted by column. Each Example is a row of the block.
 
 use super::block_column::BlockColumn;
-use super::column_parser::not_an_example;
-use super::feature;
+use super::feature::{self, not_an_example};
 use super::keys::KeyTable;
 use super::layout::ITEM;
 use super::row_set::MAX_ROWS;

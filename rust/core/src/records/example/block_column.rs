@@ -38,7 +38,8 @@ pub struct Lists<'a> {
     pub rows: RowSet,
 }
 
-/// It keeps a copy of the list of an entry that has the usual layout, and a reference to any other entry.
+/// One column's entries in a block. It copies the short list of an entry that has the usual layout, and
+/// refers to any other entry.
 ///
 /// Hundreds of these do not fit in the L1 cache, so the fields that `insert_short` needs come first.
 #[repr(C)]

@@ -18,7 +18,7 @@ use crate::runtime::simd;
 /// The loops here read this many bytes at a time.
 const STEP_BYTES: usize = 32;
 
-/// It keeps its buffers from one column to the next.
+/// Decodes any column of a block. Its buffers are used again for the next one.
 #[derive(Default)]
 pub struct BulkDecoder {
     /// A block's strings end to end, without their headers.

@@ -5,7 +5,7 @@ use super::block_column::{BlockColumn, Found};
 use super::bulk::BulkDecoder;
 use super::description::suggest_other_features;
 use super::encoded::Decoding;
-use super::feature::{self, Kind, Unreadable};
+use super::feature::{self, Kind, Unreadable, not_an_example};
 use super::layout::{ITEM, VALUE};
 use super::row_set::{PerRow, RowSet};
 use super::spec::Feature;
@@ -113,11 +113,11 @@ impl<'a> ColumnParser<'a> {
         }
         let mut counts = decoder.decode(lists, self.stored_values())?;
         self.convert_stored().ok()?;
-        count_rows(feature, &mut counts, lists.rows)?;
+        fit_to_shape(feature, &mut counts, lists.rows)?;
         self.add_offsets(counts.get(..rows)?, lists.rows)
     }
 
-    /// Adds the offsets of a block's records. `counts` has each record's number of rows.
+    /// Adds the offsets of a block's rows. `counts` has each row's length in a ragged dimension.
     #[inline(always)]
     fn add_offsets(&mut self, counts: &[u16], present: RowSet) -> Option<()> {
         for offsets in &mut self.column.offsets {
@@ -319,21 +319,22 @@ impl<'a> ColumnParser<'a> {
     }
 }
 
-/// Turns each record's number of values into its number of rows. Fails if one does not fit the feature's shape.
+/// Checks each row's number of values against the feature's shape. For a ragged shape, it also turns that number
+/// into the length of the ragged dimension.
 #[inline(always)]
-fn count_rows(feature: &Feature, counts: &mut PerRow, mut present: RowSet) -> Option<()> {
-    let row_len = feature.row_size / feature.element_size;
+fn fit_to_shape(feature: &Feature, counts: &mut PerRow, mut present: RowSet) -> Option<()> {
+    // The number of values in the dimensions of a fixed size.
+    let fixed_len = feature.row_size / feature.element_size;
     if !feature.shape.is_ragged() {
-        let has_one_row =
-            |record: usize| counts.get(record).is_some_and(|&count| usize::from(count) == row_len);
-        return present.all(has_one_row).then_some(());
+        let fits = |row: usize| counts.get(row).is_some_and(|&count| usize::from(count) == fixed_len);
+        return present.all(fits).then_some(());
     }
-    if row_len > 1 {
+    if fixed_len > 1 {
         for count in counts {
-            if !usize::from(*count).is_multiple_of(row_len) {
+            if !usize::from(*count).is_multiple_of(fixed_len) {
                 return None;
             }
-            *count = (usize::from(*count) / row_len) as u16;
+            *count = (usize::from(*count) / fixed_len) as u16;
         }
     }
     Some(())
@@ -373,8 +374,4 @@ fn list_keys(example: &[u8]) -> String {
         keys.push("...".to_owned());
     }
     keys.join(", ")
-}
-
-pub fn not_an_example() -> Error {
-    err!(Format, "not an Example message (without features=, records are read as bytes)")
 }

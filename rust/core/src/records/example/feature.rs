@@ -2,13 +2,13 @@
 //! kind wins.
 
 use super::layout::{FEATURES, ITEM, KEY, LISTS, VALUE};
-use crate::Result;
 use crate::encoding::wire::{self, Fields, Malformed, Value};
 use crate::encoding::{short_varints, varint};
 use crate::io::Bytes;
 use crate::records::batch::Values;
 use crate::records::strings::Strings;
 use crate::runtime::cpu;
+use crate::{Error, Result};
 
 /// Packed integers of up to this size are quicker to decode one at a time.
 const SHORT_RUN_BYTES: usize = 10;
@@ -200,4 +200,8 @@ fn append_packed(packed: &[u8], out: &mut Vec<i64>) -> Result<(), Unreadable> {
     out.resize(start + count, 0);
     let (_, slots) = out.split_at_mut(start);
     varint::decode_into(packed, slots, |number| number as i64).ok_or(Unreadable::Malformed)
+}
+
+pub fn not_an_example() -> Error {
+    err!(Format, "not an Example message (without features=, records are read as bytes)")
 }

@@ -21,6 +21,8 @@ use crate::tensor::DType;
 const MAX_RESERVED_VALUES: usize = 1 << 20;
 /// The same limit for a ragged column, whose size is only a guess. A small margin is added to it.
 const MAX_GUESSED_VALUES: usize = 1 << 16;
+/// The same limit for the offsets of an inner level.
+const MAX_GUESSED_INNER_ROWS: usize = 1024;
 /// A default of this size makes a batch much larger than its records.
 const LARGE_DEFAULT_BYTES: usize = 4096;
 const MAX_ROW_ELEMENTS: u64 = 1 << 31;
@@ -196,7 +198,12 @@ impl Feature {
 
     /// Whether each record has one list for it, of values that are not encoded.
     pub(super) fn has_plain_lists(&self) -> bool {
-        !self.sequence && !matches!(self.conversion, Some(Conversion::Decode(_) | Conversion::Items { .. }))
+        !self.sequence && !self.is_encoded()
+    }
+
+    /// Whether its stored values are bytes that hold arrays.
+    fn is_encoded(&self) -> bool {
+        matches!(self.conversion, Some(Conversion::Decode(_) | Conversion::Items { .. }))
     }
 
     /// Whether its values may be far larger than what is stored.
@@ -230,12 +237,14 @@ impl Feature {
             values.reserve(with_margin);
         }
         let mut offsets = SmallVec::new();
-        for _ in 0..self.levels() {
-            let mut level = Vec::new();
+        for level in 0..self.levels() {
+            // Only the outermost level is known to have a row for each record.
+            let rows = if level == 0 { records } else { records.min(MAX_GUESSED_INNER_ROWS) };
+            let mut starts = Vec::new();
             // A failure is ignored here: appending the records reports it.
-            let _ = level.try_reserve_exact(records + 1);
-            level.push(0);
-            offsets.push(level);
+            let _ = starts.try_reserve_exact(rows + 1);
+            starts.push(0);
+            offsets.push(starts);
         }
         Column { values, offsets }
     }
@@ -243,8 +252,7 @@ impl Feature {
     /// The kind and number of the stored values that make one row, or `None` if that number varies or is
     /// zero. An encoded row is stored as one value.
     pub fn stored_row(&self) -> Option<(Kind, u64)> {
-        let is_encoded = matches!(self.conversion, Some(Conversion::Decode(_) | Conversion::Items { .. }));
-        let count = if is_encoded { 1 } else { saturating_product(self.shape.row()) };
+        let count = if self.is_encoded() { 1 } else { saturating_product(self.shape.row()) };
         (count > 0 && !self.shape.is_ragged()).then_some((self.kind, count))
     }
 

@@ -137,7 +137,7 @@ impl StreamReader<'_> {
         let is_shared = self.schema.is_some() && progress.record > 0 && parallel::threads() > 1;
         let max_runs = if is_shared { MAX_RUNS } else { 1 };
         let start = progress.stream.position();
-        // Larger runs mean fewer of them, unless that would leave a thread with less than two.
+        // Read as many bytes as for runs of the usual size, but at least two runs for each thread.
         let bytes_for_threads = max_runs.min(2 * parallel::threads()) as u64 * self.run_bytes();
         let max_bytes = bytes_for_threads.max(max_runs as u64 * STREAM_BYTES);
         while progress.backlog.runs.len() < max_runs
