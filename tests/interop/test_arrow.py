@@ -272,3 +272,12 @@ def test_permuted_tensors_are_refused():
 def test_the_manuals_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_page(ROOT / "docs/arrow.md", tmp_path)
+
+
+@pytest.mark.parametrize("long", [b"c" * 100, b"c" * 5000])
+def test_null_strings_and_lists_of_them(long, path):
+    features = {"one": Feature("bytes", ()), "many": Feature("bytes"), "never": Feature("bytes", ())}
+    rows = [{"one": b"a", "many": [b"", b"b"]}, {}, {"one": b""}, {"one": long, "many": [long, b"d"]}] * 50
+    table = pa.table(tp.TFRecords(write_records(path, rows), features).to_arrow(nulls=True))
+    table.validate(full=True)
+    assert table.to_pylist() == [dict.fromkeys(features) | row for row in rows]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tensorpack_rs as tp
+from records.data_sets import data_set, features_dict, sequence, tensor
 from support import field, varint, write_records
 from tensorpack_rs import Feature
 
@@ -170,3 +171,46 @@ def test_the_first_faulty_record_is_named_and_those_before_it_are_whole(first, r
     assert [{"a": one["a"].tolist(), "b": one["b"], "c": one["c"]} for one in found] == [
         row(number, {}) for number in range(record)
     ]
+
+
+def test_a_map_of_over_a_megabyte_of_short_entries():
+    names = [f"{number:05}" for number in range(70_000)]
+    blob = field(1, *(entry(name, "int64", [int(name)]) for name in names))
+    assert len(blob) > 2**20
+    wanted = names[:300] + names[55_000:63_000] + names[-3:]
+    batch = tp.parse_examples([blob, blob], dict.fromkeys(wanted, Feature("int64", ())))
+    assert {name: column.tolist() for name, column in batch.items()} == {
+        one: [int(one)] * 2 for one in wanted
+    }
+
+
+def test_a_name_in_the_other_section_counts_only_if_it_is_nowhere_else():
+    plain = field(1, entry("x", "int64", [1]))
+    listed = field(2, field(1, field(1, "x"), field(2, field(1, field(3, items_of("int64", [2]))))))
+    for is_list, own, other, value in [(False, plain, listed, 1), (True, listed, plain, 2)]:
+        features = {"x": Feature("int64", (), sequence=True) if is_list else Feature("int64")}
+        blobs = [own, own + other, other + own, b""] * 20
+        found = tp.parse_examples(blobs, features)["x"]
+        assert [row.tolist() for row in found] == [[value], [value], [value], []] * 20
+        with pytest.raises(tp.InvalidArgumentError, match=f"pass sequence={not is_list}") as caught:
+            tp.parse_examples([*blobs, other], features)
+        assert caught.value.record == 80
+
+
+def test_a_constraint_is_checked_for_its_own_record_in_a_later_block(tmp_path):
+    rows = [{"x/ragged_flat_values": [1, 2], "x/ragged_row_lengths_0": [1, 1]}] * 100
+    rows[70] = rows[70] | {"x/ragged_row_lengths_0": [1, 2]}
+    records = data_set(tmp_path, features_dict(x=sequence(sequence(tensor("int8")))), rows)
+    assert len(records[:70]["x"]) == 70
+    with pytest.raises(tp.DataLossError, match="do not add up") as caught:
+        records[:]
+    assert caught.value.record == 70
+
+
+def test_many_columns_stream_whole_in_large_runs(path):
+    columns = {f"feature_{number}": np.arange(5000) * number for number in range(300)}
+    with tp.TFRecordWriter(path, durable=False) as writer:
+        writer.write_batch(columns)
+    records = tp.TFRecords(path, "infer")
+    found = [(record["feature_1"], record["feature_299"]) for record in records]
+    assert found == [(number, 299 * number) for number in range(5000)]
