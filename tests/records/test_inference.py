@@ -65,3 +65,10 @@ def test_parsing_bytes_from_elsewhere(path):
     assert raised.value.record == 1
     with pytest.raises(tp.InvalidArgumentError, match="list of bytes"):
         tp.parse_examples(blobs[0], "infer")
+
+
+def test_two_kinds_in_a_set_are_not_blamed_on_its_first_file(tmp_path):
+    files = [write_records(tmp_path / f"part-{number}", [{"x": x}]) for number, x in enumerate([1, 1, 1.5])]
+    with pytest.raises(tp.InvalidArgumentError, match=r"^feature 'x' holds float32 and int64") as caught:
+        tp.TFRecords(files, "infer")
+    assert caught.value.path is None

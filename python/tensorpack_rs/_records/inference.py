@@ -44,4 +44,7 @@ def shape_of(lengths: tuple[int, int], is_everywhere: bool) -> tuple[int, ...] |
 
 
 def _ambiguous(name: str, problem: str) -> InvalidArgumentError:
-    return InvalidArgumentError(f'feature {brief(name)} {problem}: pass a dict of features, not "infer"')
+    return InvalidArgumentError(
+        f'feature {brief(name)} {problem}: pass a dict of features, not "infer" '
+        "(reading then names the first record that differs)"
+    )

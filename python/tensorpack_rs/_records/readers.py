@@ -333,8 +333,11 @@ class TFRecords(FileRecords):
             try:
                 self._features = inferred_features(surveyed, examples)
             except InvalidArgumentError as error:
-                _, first_label, _ = self._files[0]
-                raise error._at(first_label) from None
+                # The survey does not say which of several files is the cause.
+                if len(self._files) > 1:
+                    raise
+                _, label, _ = self._files[0]
+                raise error._at(label) from None
 
     def _open(self) -> _native.Records:
         return _native.Records.tfrecord(
