@@ -177,3 +177,10 @@ def test_bad_features(path):
         Feature("int64", (3,), default=[1, 2])
     with pytest.raises(tp.InvalidArgumentError, match="Feature"):
         tp.TFRecords(write_records(path, []), {"x": "int64"})
+
+
+def test_a_wrong_default_or_shape_is_named():
+    with pytest.raises(tp.InvalidArgumentError, match=r"default=-1: .* uint8"):
+        tp.Feature("uint8", (), default=-1)
+    with pytest.raises(tp.InvalidArgumentError, match="write -1 for any number of rows"):
+        tp.Feature("int64", (None,))

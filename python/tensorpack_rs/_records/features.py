@@ -11,7 +11,7 @@ from .._common.dtypes import Array
 from .._common.errors import InvalidArgumentError, brief
 from .._common.pickles import Picklable
 from .._common.values import as_array
-from .feature_values import values_as
+from .feature_values import FeatureValues, values_as
 from .ragged import Ragged
 
 # The dtypes that an Example's own three kinds of values convert to.
@@ -85,7 +85,14 @@ class Feature(Picklable):
         self.default = default
         self.sequence = bool(sequence)
         self.encoding = encoding
-        self._default = None if default is None else values_as(self.dtype, self._filled(as_array(default)))
+        self._default = None if default is None else self._default_values(default)
+
+    def _default_values(self, default: Any) -> FeatureValues:
+        filled = self._filled(as_array(default))
+        try:
+            return values_as(self.dtype, filled)
+        except InvalidArgumentError as error:
+            raise InvalidArgumentError(f"default={brief(default)}: {error}") from None
 
     def _filled(self, default: Array) -> Array:
         """Reshapes or broadcasts `default` to the feature's shape."""
@@ -148,11 +155,13 @@ class Constraint(NamedTuple):
 
 
 def _checked_shape(shape: Any, encoding: str | None) -> _Shape:
-    listed = shape if isinstance(shape, Iterable) else (shape,)
-    allows_none = encoding in ("raw", "zlib", "image")
+    listed = tuple(shape) if isinstance(shape, Iterable) else (shape,)
+    if encoding not in ("raw", "zlib", "image") and any(dim is None for dim in listed):
+        raise InvalidArgumentError(
+            f"each item of shape is an integer, unlike in {brief(listed)}: write -1 for any number of rows"
+        )
     dims = tuple(
-        None if dim is None and allows_none else arguments.integer("each item of shape", dim, lowest=-1)
-        for dim in listed
+        None if dim is None else arguments.integer("each item of shape", dim, lowest=-1) for dim in listed
     )
     if -1 in dims[1:]:
         advice = ": a size that differs between images is None" if encoding == "image" else ""
