@@ -83,8 +83,11 @@ def test_open_and_shuffle(measure, folder, what, scale):
 
 
 def measure_batches(measure, work, lane, records, shuffle):
-    """Times batches of 32 from a running loader, after one whole epoch."""
-    loader = tp.Loader(records, 32, shuffle=shuffle)
+    """Times batches of 32 from a running loader, after one whole epoch.
+
+    It has no threads, because waking one takes about as long as such a batch, and varies more.
+    """
+    loader = tp.Loader(records, 32, shuffle=shuffle, prefetch=0)
     epoch = labels_of(loader)
     assert len(np.unique(epoch)) == len(records)
     batches = itertools.chain.from_iterable(itertools.repeat(loader))
