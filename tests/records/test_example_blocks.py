@@ -187,11 +187,11 @@ def test_a_map_of_over_a_megabyte_of_short_entries():
 def test_a_name_in_the_other_section_counts_only_if_it_is_nowhere_else():
     plain = field(1, entry("x", "int64", [1]))
     listed = field(2, field(1, field(1, "x"), field(2, field(1, field(3, items_of("int64", [2]))))))
-    for is_list, own, other, value in [(False, plain, listed, 1), (True, listed, plain, 2)]:
-        features = {"x": Feature("int64", (), sequence=True) if is_list else Feature("int64")}
+    for is_list, own, other, value in [(False, plain, listed, 1), (True, listed, plain, [2])]:
+        features = {"x": Feature("int64", sequence=is_list)}
         blobs = [own, own + other, other + own, b""] * 20
         found = tp.parse_examples(blobs, features)["x"]
-        assert [row.tolist() for row in found] == [[value], [value], [value], []] * 20
+        assert [[item.tolist() for item in row] for row in found] == [[value], [value], [value], []] * 20
         with pytest.raises(tp.InvalidArgumentError, match=f"pass sequence={not is_list}") as caught:
             tp.parse_examples([*blobs, other], features)
         assert caught.value.record == 80
