@@ -144,22 +144,24 @@ impl<'a> Parser<'a> {
                 self.decode(&mut block)?;
             }
         }
-        self.decode(&mut block)
+        if !block.examples.is_empty() {
+            self.decode(&mut block)?;
+        }
+        Ok(())
     }
 
     /// Adds an Example to the block and to the eager columns. One that fails is not left in the block.
     fn add<'e>(&mut self, block: &mut Block<'e>, example: Example<'e>) -> Result<()> {
         let row = block.examples.len();
         let pushed = block.push(example, &self.schema.keys);
-        pushed
-            .and_then(|()| self.decode_eager(block, row, example))
-            .inspect_err(|_| block.examples.truncate(row))
+        let added = pushed.and_then(|()| self.decode_eager(block, row, example));
+        added.inspect_err(|_| block.examples.truncate(row))
     }
 
     fn decode_eager(&mut self, block: &mut Block, row: usize, example: Example) -> Result<()> {
         for &position in &self.schema.eager {
-            column_at(&mut self.columns, position)
-                .append_row(column_at(&mut block.columns, position).last_row(row), example)?;
+            let found = column_at(&mut block.columns, position).last_row(row);
+            column_at(&mut self.columns, position).append_row(found, example)?;
         }
         for (position, constraint) in &self.schema.constraints {
             self.apply(*position, constraint, self.len + row)?;
@@ -172,11 +174,8 @@ impl<'a> Parser<'a> {
         let mut failure = None;
         for &position in &self.schema.blockwise {
             let column = column_at(&mut self.columns, position);
-            if let Err((row, error)) = column.append_block(
-                column_at(&mut block.columns, position),
-                &block.examples,
-                &mut self.decoder,
-            ) {
+            let entries = column_at(&mut block.columns, position);
+            if let Err((row, error)) = column.append_block(entries, &block.examples, &mut self.decoder) {
                 // A later column can now fail only in an earlier Example, and that failure then counts.
                 block.examples.truncate(row);
                 failure = Some(error);
