@@ -137,3 +137,13 @@ def test_compressed_arrays_stream_in_bounded_memory(path):
         print({PEAK_MB})
     """
     assert int(python(code, path)) < 250
+
+
+def test_a_long_default_string_streams_in_bounded_memory(path):
+    write_records(path, [{"x": b"a"}] + [{}] * 3000)
+    code = f"""
+        records = tp.TFRecords(sys.argv[1], {{"x": tp.Feature("bytes", (), default=bytes(500_000))}})
+        assert sum(len(record["x"]) for record in records) == 1 + 3000 * 500_000
+        print({PEAK_MB})
+    """
+    assert int(python(code, path)) < 250
