@@ -169,6 +169,13 @@ def test_records_surveys_a_large_set_in_parts(cli, path):
     assert features["own9"] == (["float32"], 100, [1, 1])
 
 
+def test_records_says_why_it_leaves_a_feature_out(cli, path):
+    shown = cli("records", write_records(path, [{"id": 1, "price": 2}, {"id": 2, "price": 2.5}]))
+    note = "note: price holds float32 and int64 in different records, so it is left out below\n"
+    _, below = shown.split(note)
+    assert "id: 2" in below and "price" not in below
+
+
 def test_records_count_only_counts(cli, path):
     write_records(path, [{"x": b"four"}] * 5)
     flip(path, 15)

@@ -155,6 +155,10 @@ def _show(summary: dict[str, Any], first: list[Any]) -> None:
     for name, uses in collections.Counter(feature["name"] for feature in summary["features"]).items():
         if uses > 1:
             say(f"note: {name} is both a plain feature and a feature list; a reader takes one at most")
+    for feature in summary["features"]:
+        if len(feature["kinds"]) > 1:
+            kinds = " and ".join(feature["kinds"])
+            say(f"note: {feature['name']} holds {kinds} in different records, so it is left out below")
     if summary["code"]:
         print(f"\n{summary['code']}")
     for number, record in enumerate(_to_lists(first)):
