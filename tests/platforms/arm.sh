@@ -41,4 +41,4 @@ chmod +x "$emulated"
 # The other tests watch memory, system calls or signals, where they would see the emulator's.
 PYTHONPATH="$work/site" "$emulated" -m pytest -q -m "not slow" \
     tests/released/test_stored.py tests/tensors/test_{golden,slices,damage,block_checksums,literals,porting}.py \
-    tests/records/test_{fixed_records,tfrecords,features,feature_forms,mix,select,tfds}.py "$@"
+    tests/records/test_{fixed_records,tfrecords,features,feature_forms,example_blocks,mix,select,tfds}.py "$@"
