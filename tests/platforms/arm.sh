@@ -25,7 +25,9 @@ export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=qemu-aarch64
 export CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16
 PYO3_NO_PYTHON=1 PYO3_BUILD_EXTENSION_MODULE=1 cargo build --locked --release --target "$target"
-cargo test --locked --release --target "$target" --package tensorpack-core
+# qemu 7.2 aborts when the forked child of a process with threads starts a thread.
+cargo test --locked --release --target "$target" --package tensorpack-core -- \
+    --skip a_forked_child_goes_on_with_workers_of_its_own
 
 cp -r python/tensorpack_rs "$work/site/"
 cp "$work/$target/release/lib_native.so" "$work/site/tensorpack_rs/_native.abi3.so"
