@@ -7,7 +7,7 @@ python="$work/python/bin/python"
 
 [ -x "$python" ] || "${MICROMAMBA:-micromamba}" create --yes --prefix "$work/python" \
     --override-channels --channel conda-forge python-freethreading pip
-"$python" -m pip install --quiet pillow pytest
+"$python" -m pip install --quiet --group test
 CARGO_TARGET_DIR="$work" CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16 \
     "$python" -m pip install --quiet .
 
